@@ -1,0 +1,1 @@
+"""Work, workers, results, errors and stored values. Nothing here imports Django."""

@@ -1,0 +1,130 @@
+"""Turns values into JSON text and back, by their annotated type.
+
+msgspec does not validate what it encodes, so every value is decoded again and compared.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from itertools import accumulate
+from pathlib import PurePath
+from typing import Any
+
+import msgspec
+
+from .exceptions import PayloadError
+from .mismatch import find_mismatch, type_name
+
+MAX_BYTES = 16 * 1024 * 1024
+MAX_DEPTH = 100
+
+
+@dataclass(frozen=True)
+class ValueType:
+    """How a family of classes that msgspec lacks is stored.
+
+    `stand_in` builds something equal to what `load` would, without its cost.
+    """
+
+    dump: Callable[[Any], Any]
+    load: Callable[[Any, Any], Any]
+    stand_in: Callable[[Any, Any], Any]
+
+
+_value_types: dict[type, ValueType] = {}
+
+
+def register_value_type(base: type, value_type: ValueType) -> None:
+    _value_types[base] = value_type
+
+
+def _value_type(cls: type) -> ValueType:
+    for base in getattr(cls, "__mro__", ()):
+        if base in _value_types:
+            return _value_types[base]
+    raise TypeError(f"{type_name(cls)} is not a type that can be stored")
+
+
+def _path(cls: type[PurePath], text: str) -> PurePath:
+    return cls(text)
+
+
+register_value_type(PurePath, ValueType(dump=str, load=_path, stand_in=_path))
+# A subclass of str, such as Django's SafeString, is equal to its plain text.
+register_value_type(str, ValueType(dump=str.__str__, load=type.__call__, stand_in=type.__call__))
+
+_encode = msgspec.json.Encoder(enc_hook=lambda value: _value_type(type(value)).dump(value)).encode
+_STRINGS = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_STEP = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
+
+
+class Codec:
+    """Stores values of one type. `Any` takes only JSON's own values."""
+
+    def __init__(self, annotation: Any) -> None:
+        self.annotation = annotation
+        try:
+            self._load = msgspec.json.Decoder(
+                annotation, dec_hook=lambda cls, raw: _value_type(cls).load(cls, raw)
+            ).decode
+            self._echo = msgspec.json.Decoder(
+                annotation, dec_hook=lambda cls, raw: _value_type(cls).stand_in(cls, raw)
+            ).decode
+        except (TypeError, NameError) as error:
+            raise PayloadError(f"{type_name(annotation)} cannot be stored: {error}.") from error
+
+    def encode(self, value: Any, what: str = "The value") -> str:
+        """Return JSON text that decodes to something equal to `value`, or raise `PayloadError`."""
+        try:
+            data = _encode(value)
+            if len(data) > 2 * MAX_DEPTH:
+                _check_limits(data, what)
+            echo = self._echo(data)
+            if echo == value:
+                return data.decode()
+        except PayloadError:
+            raise
+        except RecursionError:
+            raise _too_deep(what) from None
+        except Exception as error:
+            problem = find_mismatch(value, _encode) or f"{error}{self._expectation(error)}"
+            raise PayloadError(f"{what} cannot be stored: {problem}.") from None
+        if difference := find_mismatch(value, _encode, echo):
+            raise PayloadError(f"{what} cannot be stored: {difference}.")
+        return data.decode()
+
+    def decode(self, text: str, what: str = "The stored value") -> Any:
+        try:
+            return self._load(text)
+        except msgspec.DecodeError as error:
+            raise PayloadError(f"{what} is not a {type_name(self.annotation)}: {error}.") from None
+
+    def _expectation(self, error: Exception) -> str:
+        if not isinstance(error, msgspec.ValidationError):
+            return ""
+        return f". It is annotated as {type_name(self.annotation)}: pass that, or change the type"
+
+
+@cache
+def codec_for(annotation: Any) -> Codec:
+    return Codec(annotation)
+
+
+def _check_limits(data: bytes, what: str) -> None:
+    if len(data) > MAX_BYTES:
+        raise PayloadError(
+            f"{what} takes {len(data) / 2**20:.1f} MiB, and the limit is 16 MiB. "
+            "Store it elsewhere and pass its path or key, or yield it in parts."
+        )
+    if data.count(b"[") + data.count(b"{") > MAX_DEPTH:
+        brackets = _STRINGS.sub(b"", data).translate(None, _NOT_BRACKETS)
+        if max(accumulate(map(_STEP.__getitem__, brackets)), default=0) > MAX_DEPTH:
+            raise _too_deep(what)
+
+
+def _too_deep(what: str) -> PayloadError:
+    return PayloadError(
+        f"{what} is nested more than {MAX_DEPTH} levels deep, or contains itself. Flatten it."
+    )

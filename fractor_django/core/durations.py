@@ -1,0 +1,21 @@
+"""Lengths of time, given as seconds or as a `timedelta`."""
+
+import math
+from datetime import timedelta
+
+Duration = float | timedelta
+
+
+def seconds(value: Duration, name: str) -> float:
+    """Return `value` in seconds. `name` is the option to blame if it is no length of time."""
+    if isinstance(value, timedelta):
+        value = value.total_seconds()
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise TypeError(f"{name} must be seconds or a timedelta, not {value!r}.")
+    if not 0 <= value < math.inf:
+        raise ValueError(f"{name} must be a finite time of zero or more, not {value!r}.")
+    return float(value)
+
+
+def optional_seconds(value: Duration | None, name: str) -> float | None:
+    return None if value is None else seconds(value, name)

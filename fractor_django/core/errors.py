@@ -1,0 +1,180 @@
+"""The error table: which category and severity an exception has."""
+
+import errno
+from collections.abc import Callable
+from enum import StrEnum
+from typing import Any
+
+from .exceptions import BusinessError, ProcessCrashed
+
+
+class ErrorCategory(StrEnum):
+    """What kind of thing went wrong."""
+
+    VALIDATION = "validation"
+    TIMEOUT = "timeout"
+    NETWORK = "network"
+    RESOURCE = "resource"
+    BUSINESS = "business"
+    SYSTEM = "system"
+    UNKNOWN = "unknown"
+
+
+class Severity(StrEnum):
+    """How urgently an error needs a person."""
+
+    CRITICAL = "critical"
+    ERROR = "error"
+    WARNING = "warning"
+    INFO = "info"
+
+
+RETRIABLE = frozenset({ErrorCategory.TIMEOUT, ErrorCategory.NETWORK, ErrorCategory.RESOURCE})
+EXPECTED = frozenset({ErrorCategory.VALIDATION, ErrorCategory.BUSINESS})
+
+Verdict = tuple[ErrorCategory, Severity]
+# A rule looks at the exception itself; None passes it on to the next class of its MRO.
+Rule = Callable[[Any], Verdict | None]
+
+_rules: dict[type | str, Rule] = {}
+
+_NETWORK = (ErrorCategory.NETWORK, Severity.ERROR)
+_RESOURCE = (ErrorCategory.RESOURCE, Severity.ERROR)
+_UNKNOWN = (ErrorCategory.UNKNOWN, Severity.ERROR)
+
+
+def default_severity(category: ErrorCategory) -> Severity:
+    return Severity.WARNING if category in EXPECTED else Severity.ERROR
+
+
+def register_error(
+    cls: type[BaseException] | str,
+    category: ErrorCategory | str,
+    severity: Severity | str | None = None,
+) -> None:
+    """Give an exception class and its subclasses a category.
+
+    Text such as `"stripe.RateLimitError"` (top-level package, then class name) matches a class
+    without importing it. Call this where child processes run it too, such as in `workers.py`.
+    """
+    category = ErrorCategory(category)
+    verdict = (category, Severity(severity) if severity else default_severity(category))
+    register_rule(cls, lambda error: verdict)
+
+
+def register_rule(cls: type[BaseException] | str, rule: Rule) -> None:
+    if isinstance(cls, str):
+        _rules[f"{cls.partition('.')[0]}.{cls.rpartition('.')[2]}"] = rule
+    else:
+        _rules[cls] = rule
+
+
+def classify(error: BaseException) -> Verdict:
+    """Judge by the nearest known class of `error`, and failing that by its causes."""
+    seen: set[int] = set()
+    current: BaseException | None = error
+    while current is not None and id(current) not in seen:
+        seen.add(id(current))
+        for cls in type(current).__mro__:
+            package = str(cls.__module__).partition(".")[0]
+            rule = _rules.get(cls) or _rules.get(f"{package}.{cls.__name__}")
+            if rule and (verdict := rule(current)):
+                return verdict
+        current = current.__cause__
+    return _UNKNOWN
+
+
+def _by_errno(error: OSError) -> Verdict:
+    if error.errno in (errno.ETIMEDOUT, errno.EHOSTUNREACH, errno.ENETUNREACH, errno.ENETDOWN):
+        return _NETWORK
+    if error.errno == errno.ENOMEM:
+        return ErrorCategory.RESOURCE, Severity.CRITICAL
+    if error.errno in (errno.ENOSPC, errno.EMFILE, errno.ENFILE, errno.EDQUOT):
+        return _RESOURCE
+    return ErrorCategory.SYSTEM, Severity.ERROR
+
+
+def _timeout(error: TimeoutError) -> Verdict:
+    # Python raises ETIMEDOUT, a connection that was never answered, as TimeoutError too.
+    return _NETWORK if error.errno == errno.ETIMEDOUT else (ErrorCategory.TIMEOUT, Severity.ERROR)
+
+
+def _by_status(status: object) -> Verdict:
+    passing = isinstance(status, int) and (status in (408, 429) or status >= 500)
+    return _NETWORK if passing else _UNKNOWN
+
+
+def _by_response(error: Any) -> Verdict:
+    return _by_status(getattr(error.response, "status_code", None))
+
+
+def _by_aws_response(error: Any) -> Verdict:
+    return _by_status(error.response.get("ResponseMetadata", {}).get("HTTPStatusCode"))
+
+
+def _sqlite(error: Exception) -> Verdict | None:
+    name = getattr(error, "sqlite_errorname", "")
+    return _RESOURCE if name.startswith(("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_FULL")) else None
+
+
+def _postgresql(error: Any) -> Verdict | None:
+    # The driver's own errors, such as a closed connection, have no SQLSTATE.
+    state = error.sqlstate or "08"
+    if state.startswith(("08", "57P")):
+        return _NETWORK
+    if state.startswith(("40", "53", "55P03")):
+        return _RESOURCE
+    return (ErrorCategory.TIMEOUT, Severity.ERROR) if state == "57014" else None
+
+
+_TABLE: dict[ErrorCategory, list[type[BaseException] | str]] = {
+    ErrorCategory.VALIDATION: [
+        ValueError,
+        TypeError,
+        "django.ValidationError",
+        "msgspec.ValidationError",
+    ],
+    ErrorCategory.TIMEOUT: [
+        "requests.Timeout",
+        "requests.ConnectTimeout",
+        "httpx.TimeoutException",
+        "urllib3.TimeoutError",
+        "redis.TimeoutError",
+        "botocore.ConnectTimeoutError",
+        "botocore.ReadTimeoutError",
+    ],
+    ErrorCategory.NETWORK: [
+        ConnectionError,
+        "socket.gaierror",
+        "urllib.URLError",
+        "requests.ConnectionError",
+        "requests.ChunkedEncodingError",
+        "httpx.NetworkError",
+        "httpx.RemoteProtocolError",
+        "urllib3.NewConnectionError",
+        "urllib3.ProtocolError",
+        "urllib3.MaxRetryError",
+        "smtplib.SMTPConnectError",
+        "smtplib.SMTPServerDisconnected",
+        "redis.ConnectionError",
+        "botocore.ConnectionError",
+        "botocore.ConnectionClosedError",
+        "django.InterfaceError",
+    ],
+    ErrorCategory.BUSINESS: [BusinessError],
+}
+
+for _category, _classes in _TABLE.items():
+    for _cls in _classes:
+        register_error(_cls, _category)
+register_error(MemoryError, ErrorCategory.RESOURCE, Severity.CRITICAL)
+register_error(RecursionError, ErrorCategory.SYSTEM, Severity.CRITICAL)
+register_error(ProcessCrashed, ErrorCategory.SYSTEM, Severity.CRITICAL)
+register_rule(OSError, _by_errno)
+register_rule(TimeoutError, _timeout)
+register_rule("urllib.HTTPError", lambda error: _by_status(error.code))
+register_rule("requests.HTTPError", _by_response)
+register_rule("httpx.HTTPStatusError", _by_response)
+register_rule("botocore.ClientError", _by_aws_response)
+register_rule("sqlite3.OperationalError", _sqlite)
+register_rule("psycopg.OperationalError", _postgresql)

@@ -1,0 +1,67 @@
+"""The exceptions that jobs raise and that callers catch."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from .durations import Duration, seconds
+
+
+class BusinessError(Exception):
+    """A rule of your domain said no. It is not retried by default."""
+
+    code: str | None = None
+
+    def __init__(
+        self, message: str = "", code: str | None = None, context: Mapping[str, Any] | None = None
+    ) -> None:
+        super().__init__(message)
+        self.code = code or self.code
+        self.context = dict(context or {})
+
+
+class RetryLater(Exception):
+    """Raise it to run the item again in `after` seconds, at the cost of no attempt."""
+
+    def __init__(self, after: Duration = 1) -> None:
+        self.after = seconds(after, "after")
+        super().__init__(self.after)
+
+
+class PayloadError(ValueError):
+    """A value cannot be stored so that it comes back equal. The message names its path."""
+
+
+class DefinitionError(TypeError):
+    """A worker or workflow is declared wrongly. The message names the jobs and the fix."""
+
+
+class ContextError(RuntimeError):
+    """A job asked its context for something that it cannot have."""
+
+
+class JobTimeout(TimeoutError):
+    """An attempt ran past its `timeout`, and its process was killed."""
+
+
+class ProcessCrashed(Exception):
+    """The process that ran an attempt died."""
+
+
+class RemoteError(Exception):
+    """Stands in, with the same text, for an exception that could not leave its process."""
+
+
+class WorkerStartError(RuntimeError):
+    """A child process or its worker could not be started."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal cut a batch short. See the supervisor's `results` and `pending`."""
+
+
+class WorkflowFailed(Exception):
+    """A run failed or was cancelled. `run` is that run."""
+
+    def __init__(self, message: str, run: Any = None) -> None:
+        super().__init__(message)
+        self.run = run

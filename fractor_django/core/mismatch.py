@@ -1,0 +1,89 @@
+"""Finds the part of a value that would not come back equal, and says what to do about it."""
+
+import dataclasses
+import math
+import reprlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import msgspec
+
+_NO_ECHO: Any = object()
+
+
+def type_name(annotation: Any) -> str:
+    return annotation.__name__ if isinstance(annotation, type) else str(annotation)
+
+
+def find_mismatch(
+    value: Any, encode: Callable[[Any], bytes], echo: Any = _NO_ECHO, path: str = "$"
+) -> str | None:
+    """Compare `value` with its decoded `echo`. Without one, find what cannot be encoded."""
+    if isinstance(value, float) and not math.isfinite(value):
+        return f"`{path}` is {value}, which JSON lacks. Use None or text for it"
+    parts = _parts(value)
+    if echo is _NO_ECHO:
+        if parts is None or path.count("[") + path.count(".") > 100:
+            return _refusal(value, encode, path)
+        echoes: dict[str, Any] = dict.fromkeys(parts, _NO_ECHO)
+    elif parts is None or not _same_shape(value, echo):
+        return None if _equal(value, echo) else _change(value, echo, path)
+    else:
+        echoes = _parts(echo) or {}
+        if lost := [step for step in parts if step not in echoes]:
+            return (
+                f"the key of `{path}{lost[0]}` would be changed or dropped. "
+                "Use text keys, or annotate the keys' type"
+            )
+    for step, part in parts.items():
+        if problem := find_mismatch(part, encode, echoes[step], path + step):
+            return problem
+    return None
+
+
+def _parts(value: Any) -> dict[str, Any] | None:
+    if isinstance(value, Mapping):
+        return {f"[{key!r}]": part for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return {f"[{index}]": part for index, part in enumerate(value)}
+    if isinstance(value, msgspec.Struct):
+        return {f".{name}": getattr(value, name) for name in value.__struct_fields__}
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {f".{field.name}": getattr(value, field.name) for field in dataclasses.fields(value)}
+    return None
+
+
+def _same_shape(value: Any, echo: Any) -> bool:
+    families: tuple[Any, ...] = (list | tuple, dict, type(echo))
+    if dataclasses.is_dataclass(value) or isinstance(value, msgspec.Struct):
+        return type(value) is type(echo)
+    return any(isinstance(value, family) and isinstance(echo, family) for family in families)
+
+
+def _equal(value: Any, echo: Any) -> bool:
+    try:
+        return bool(value == echo)
+    except Exception:
+        return False
+
+
+def _refusal(value: Any, encode: Callable[[Any], bytes], path: str) -> str | None:
+    try:
+        encode(value)
+    except UnicodeEncodeError:
+        return f"`{path}` holds a lone surrogate. Pass valid text, or bytes"
+    except TypeError:
+        return (
+            f"`{path}` is a {type(value).__name__}. Use JSON's values, a dataclass, a date, "
+            "Decimal, UUID, an enum, a Path or a saved model instance"
+        )
+    except Exception as error:
+        return f"at `{path}`, {error}"
+    return None
+
+
+def _change(value: Any, echo: Any, path: str) -> str:
+    return (
+        f"`{path}` is a {type(value).__name__} that would come back as {reprlib.repr(echo)}. "
+        f"Annotate it as {type(value).__name__}, or convert it first"
+    )

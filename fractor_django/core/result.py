@@ -1,0 +1,111 @@
+"""What one attempt at one piece of work gave."""
+
+from collections.abc import Mapping
+from traceback import format_exception
+from typing import Any, Generic
+
+from typing_extensions import TypeVar
+
+from .errors import RETRIABLE, ErrorCategory, Severity, classify, default_severity
+from .exceptions import BusinessError
+from .work import Work
+
+ResultT = TypeVar("ResultT", default=Any, covariant=True)
+
+
+class WorkResult(Generic[ResultT]):
+    """A value, or an error with its category, severity, code and context.
+
+    Category and severity are inferred from the exception unless they are given.
+    """
+
+    # A success sets three attributes; the rest stay on the class.
+    error: BaseException | str | None = None
+    error_code: str | None = None
+    error_category: ErrorCategory | None = None
+    error_severity: Severity | None = None
+    error_class: str | None = None
+    error_message: str | None = None
+    traceback: str | None = None
+    attempt: int = 1
+    duration: float = 0.0
+    raised: bool = False
+    _context: dict[str, Any] | None = None
+
+    def __init__(
+        self,
+        result: ResultT | None = None,
+        *,
+        error: BaseException | str | None = None,
+        error_code: str | None = None,
+        error_context: Mapping[str, Any] | None = None,
+        error_category: ErrorCategory | str | None = None,
+        error_severity: Severity | str | None = None,
+        work: Work[Any] | None = None,
+    ) -> None:
+        self.result = result
+        self.work = work
+        if error is None:
+            if error_code or error_context or error_category or error_severity:
+                raise TypeError("WorkResult was given error details but no error=.")
+            return
+        self.error = error
+        self.error_message = text_of(error)
+        category, severity = ErrorCategory.UNKNOWN, Severity.ERROR
+        if isinstance(error, BaseException):
+            category, severity = classify(error)
+            self.error_class = type(error).__name__
+            if error.__traceback__:
+                self.traceback = "".join(format_exception(error))
+        if isinstance(error, BusinessError):
+            error_code = error_code or error.code
+            error_context = {**getattr(error, "context", {}), **(error_context or {})}
+        if error_category and error_category != category:
+            category = ErrorCategory(error_category)
+            severity = default_severity(category)
+        self.error_category = category
+        self.error_severity = Severity(error_severity or severity)
+        self.error_code = None if error_code is None else str(error_code)
+        self._context = dict(error_context or {})
+
+    @property
+    def error_context(self) -> dict[str, Any]:
+        return self._context or {}
+
+    @property
+    def success(self) -> bool:
+        return self.error is None
+
+    @property
+    def failure(self) -> bool:
+        return self.error is not None
+
+    @property
+    def retriable(self) -> bool:
+        """Whether the error is of a kind that tends to pass: timeout, network or resource."""
+        return self.error_category in RETRIABLE
+
+    @property
+    def critical(self) -> bool:
+        return self.error_severity is Severity.CRITICAL
+
+    @property
+    def error_info(self) -> dict[str, Any]:
+        """Every `error_*` attribute by name; empty for a success."""
+        if self.success:
+            return {}
+        parts = ("class", "message", "code", "category", "severity", "context")
+        return {f"error_{part}": getattr(self, f"error_{part}") for part in parts}
+
+    def __repr__(self) -> str:
+        if self.success:
+            return f"WorkResult(result={self.result!r})"
+        return f"WorkResult(error={self.error_message!r}, error_category='{self.error_category}')"
+
+
+def text_of(value: object) -> str:
+    """`str(value)`, even where its `__str__` is broken."""
+    try:
+        return str(value)
+    except Exception:
+        return f"<unprintable {type(value).__name__}>"

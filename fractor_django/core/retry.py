@@ -1,0 +1,82 @@
+"""When a failed attempt is tried again, and how long it waits."""
+
+import random
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from .durations import Duration, seconds
+from .errors import EXPECTED, RETRIABLE, ErrorCategory
+from .result import WorkResult
+
+ErrorKind = type[BaseException] | ErrorCategory | str
+ErrorKinds = ErrorKind | Iterable[ErrorKind]
+
+
+def error_kinds(on: ErrorKinds) -> tuple[ErrorKind, ...]:
+    """Check an `on=` option, and return it as exception classes and categories."""
+    kinds = [on] if isinstance(on, str | type) else list(on)
+    return tuple(
+        kind if isinstance(kind, type) and issubclass(kind, BaseException) else ErrorCategory(kind)
+        for kind in kinds
+    )
+
+
+def matches(result: WorkResult[Any], on: ErrorKinds) -> bool:
+    return any(
+        kind is Exception or isinstance(result.error, kind)
+        if isinstance(kind, type)
+        else result.error_category is kind
+        for kind in error_kinds(on)
+    )
+
+
+@dataclass(frozen=True)
+class Retry:
+    """A retry policy.
+
+    `attempts` counts the first. `on` takes exception classes or categories; `None` means all but
+    validation and business errors. `crashes` is how often a lost attempt is run again.
+    """
+
+    attempts: int = 3
+    backoff: Literal["exponential", "linear", "constant"] = "exponential"
+    delay: Duration = 1
+    max_delay: Duration = 3600
+    jitter: bool = True
+    on: ErrorKinds | None = None
+    crashes: int = 4
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.attempts, int) or self.attempts < 1:
+            raise ValueError(f"attempts counts the first, so it cannot be {self.attempts!r}.")
+        if not isinstance(self.crashes, int) or self.crashes < 0:
+            raise ValueError(f"crashes must be 0 or more, not {self.crashes!r}.")
+        if self.backoff not in ("exponential", "linear", "constant"):
+            raise ValueError(
+                f"backoff must be 'exponential', 'linear' or 'constant', not {self.backoff!r}."
+            )
+        seconds(self.delay, "delay")
+        seconds(self.max_delay, "max_delay")
+        if self.on is not None:
+            object.__setattr__(self, "on", error_kinds(self.on))
+
+    def covers(self, result: WorkResult[Any]) -> bool:
+        """Whether this policy retries that kind of error at all."""
+        if self.on is None:
+            return result.error_category not in EXPECTED
+        return matches(result, self.on)
+
+    def wait_after(self, failures: int) -> float:
+        """Seconds to wait after failure number `failures`."""
+        factor = {
+            "exponential": 2.0 ** min(failures - 1, 100),
+            "linear": failures,
+            "constant": 1,
+        }[self.backoff]
+        longest = seconds(self.max_delay, "max_delay")
+        wait = min(seconds(self.delay, "delay") * factor, longest)
+        return min(wait * random.uniform(0.75, 1.25), longest) if self.jitter else wait
+
+
+DURABLE_DEFAULT = Retry(attempts=5, delay=2, on=sorted(RETRIABLE))

@@ -1,0 +1,65 @@
+"""One piece of work and its priority."""
+
+from dataclasses import FrozenInstanceError
+from enum import IntEnum
+from typing import Any, Generic
+
+from typing_extensions import TypeVar
+
+from .durations import Duration, seconds
+
+InputT = TypeVar("InputT", default=Any)
+
+
+class Priority(IntEnum):
+    """How soon work runs. A lower number goes first; within one priority, the oldest does."""
+
+    CRITICAL = 0
+    HIGH = 1
+    NORMAL = 2
+    LOW = 3
+    BACKGROUND = 4
+
+    @classmethod
+    def _missing_(cls, value: object) -> "Priority | None":
+        return cls.__members__.get(value.upper()) if isinstance(value, str) else None
+
+
+class Work(Generic[InputT]):
+    """An immutable input for a worker. Subclass it to route work or to add behaviour."""
+
+    input: InputT
+    priority: Priority = Priority.NORMAL
+    timeout: float | None = None
+
+    def __init__(
+        self,
+        input: InputT,
+        priority: Priority = Priority.NORMAL,
+        timeout: Duration | None = None,
+    ) -> None:
+        # One is built per item, so the defaults stay on the class.
+        fields = self.__dict__
+        fields["input"] = input
+        if priority is not Priority.NORMAL:
+            fields["priority"] = Priority(priority)
+        if timeout is not None:
+            fields["timeout"] = seconds(timeout, "timeout")
+
+    def __setattr__(self, name: str, value: object) -> None:
+        # A subclass sets its own attributes first, and seals them with `super().__init__`.
+        if "input" in self.__dict__:
+            raise FrozenInstanceError(f"Work is immutable: cannot set {name!r}.")
+        super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        raise FrozenInstanceError(f"Work is immutable: cannot delete {name!r}.")
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash((type(self), self.input))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.input!r})"

@@ -1,0 +1,69 @@
+"""The class that users write."""
+
+from collections.abc import AsyncIterator, Awaitable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Unpack
+
+from asgiref.sync import sync_to_async
+from typing_extensions import TypeVar
+
+from .backend import BatchOptions, EnqueueOptions, backend
+from .cron import Cron
+from .durations import Duration
+from .limit import Limits
+from .result import WorkResult
+from .retry import Retry
+from .work import Priority, Work
+
+if TYPE_CHECKING:
+    from fractor_django.models import WorkItem
+
+InputT = TypeVar("InputT", default=Any)
+OutputT = TypeVar("OutputT", default=Any)
+
+
+class Worker(Generic[InputT, OutputT]):
+    """Does one kind of work: in memory, as a durable job, or as a job of a workflow.
+
+    An instance lives as long as its slot, so `__init__` can hold a model or a client.
+    """
+
+    name: ClassVar[str | None] = None
+    queue: ClassVar[str | None] = None
+    priority: ClassVar[Priority | None] = None
+    retry: ClassVar[Retry | None] = None
+    timeout: ClassVar[Duration | None] = None
+    limit: ClassVar[Limits | None] = None
+    atomic: ClassVar[bool] = False
+    schedules: ClassVar[Sequence[Cron]] = ()
+
+    def process(
+        self, work: Work[InputT]
+    ) -> (
+        OutputT
+        | WorkResult[OutputT]
+        | Awaitable[OutputT | WorkResult[OutputT]]
+        | Iterator[OutputT]
+        | AsyncIterator[OutputT]
+    ):
+        """Return a value or a `WorkResult`, yield values, or raise. May be `async def`."""
+        raise NotImplementedError(f"{type(self).__name__} must define process(self, work).")
+
+    def close(self) -> Awaitable[None] | None:
+        """Called when the slot ends. Release what `__init__` took."""
+        return None
+
+    @classmethod
+    def enqueue(cls, input: InputT = None, **options: Unpack[EnqueueOptions]) -> "WorkItem":  # type: ignore[assignment]
+        """Store one work item, as part of the caller's transaction."""
+        item: WorkItem = backend().enqueue(cls, input, options)
+        return item
+
+    @classmethod
+    async def aenqueue(cls, input: InputT = None, **options: Unpack[EnqueueOptions]) -> "WorkItem":  # type: ignore[assignment]
+        """`enqueue`, for async code."""
+        return await sync_to_async(cls.enqueue)(input, **options)
+
+    @classmethod
+    def enqueue_many(cls, inputs: Iterable[InputT], **options: Unpack[BatchOptions]) -> int:
+        """Store a work item per input, all or nothing, and return their count."""
+        return backend().enqueue_many(cls, inputs, options)

@@ -1,0 +1,1 @@
+"""The pool of child processes under both supervisors. Nothing here imports Django."""

@@ -1,0 +1,208 @@
+"""The inside of a child process: a thread per slot, each running what its pipe brings."""
+
+import fcntl
+import logging
+import marshal
+import os
+import pickle
+import select
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from multiprocessing.synchronize import Semaphore
+from time import monotonic
+from typing import Any
+
+from . import wire
+
+logger = logging.getLogger("fractor_django")
+
+_STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM}
+
+
+@dataclass(frozen=True)
+class SlotEnds:
+    """The child's ends of one slot."""
+
+    number: int
+    inbox: Connection
+    results: Connection
+    tickets: Semaphore
+
+
+class Channel:
+    """A slot's line to the pool.
+
+    Each result is written at once, so that it outlives a crash. The pool is woken only at the end
+    of a chunk, or when the pipe is full.
+    """
+
+    def __init__(self, ends: SlotEnds, bell: Connection) -> None:
+        self._results = ends.results.fileno()
+        self._bell = bell.fileno()
+        self._number = wire.BELL.pack(ends.number)
+        os.set_blocking(self._results, False)
+        #: Whether the chunk in hand has more than one task.
+        self.chunked = False
+        #: While true, results count only if `Handler.end_chunk` returns true.
+        self.holding = False
+
+    def set_clock(self, running: bool) -> None:
+        """Stop the current task's timeout, or start it anew."""
+        self.send(wire.CLOCK, running)
+        self.ring()
+
+    def send(self, kind: int, body: Any = None) -> None:
+        self.write(wire.frame((kind, monotonic(), 0.0, body)))
+
+    def write(self, data: bytes | memoryview) -> None:
+        while True:
+            try:
+                written = os.write(self._results, data)
+            except BlockingIOError:
+                written = 0
+            if written == len(data):
+                return
+            data = memoryview(data)[written:]
+            self.ring()
+            room = select.poll()
+            room.register(self._results, select.POLLOUT)
+            room.poll()
+
+    def ring(self) -> None:
+        # A full bell pipe wakes the loop anyway.
+        with suppress(BlockingIOError):
+            os.write(self._bell, self._number)
+
+
+class Handler:
+    """Runs the tasks of one slot. A supervisor subclasses it."""
+
+    def run(self, payload: Any) -> Any:
+        """Return the task's outcome. It must not raise."""
+        raise NotImplementedError
+
+    def end_chunk(self) -> bool:
+        """Return false to have the held results dropped, and their tasks run again one by one."""
+        return True
+
+    def close(self) -> None:
+        """Called when the slot ends."""
+
+
+HandlerFactory = Callable[[Channel], Handler]
+
+
+def main(recipe: list[bytes], slots: list[SlotEnds], bell: Connection, life: Connection) -> None:
+    """`recipe` is a pickled set-up function or `None`, and a pickled `HandlerFactory`.
+
+    They are opened here and in turn, because the second may need what the first sets up.
+    """
+    os.setpgid(0, 0)
+    _die_with_supervisor(life)
+    _leave_signals_to_supervisor()
+    channels = [Channel(ends, bell) for ends in slots]
+    try:
+        if prepare := pickle.loads(recipe[0]):
+            prepare()
+        factory = pickle.loads(recipe[1])
+    except BaseException:
+        _fail_start(channels[0])
+        return
+    threads = [
+        threading.Thread(target=_serve, args=(factory, ends, channel), name=f"slot-{ends.number}")
+        for ends, channel in zip(slots[1:], channels[1:], strict=True)
+    ]
+    for thread in threads:
+        thread.start()
+    # The first slot has the main thread, where a job may set signal handlers.
+    _serve(factory, slots[0], channels[0])
+    for thread in threads:
+        thread.join()
+
+
+def _serve(factory: HandlerFactory, ends: SlotEnds, channel: Channel) -> None:
+    try:
+        handler = factory(channel)
+    except BaseException:
+        _fail_start(channel)
+        return
+    channel.send(wire.READY)
+    channel.ring()
+    try:
+        with open(ends.inbox.fileno(), "rb", closefd=False) as inbox:
+            while header := inbox.read(wire.LENGTH.size):
+                payloads = marshal.loads(inbox.read(wire.LENGTH.unpack(header)[0]))
+                if payloads is None:
+                    break
+                _run_chunk(handler, payloads, ends.tickets, channel)
+    except BaseException:
+        # A slot that died in silence would hold its task for ever.
+        logger.exception("A slot failed, so its process ends.")
+        os._exit(70)
+    try:
+        handler.close()
+    except Exception:
+        logger.exception("A worker's close() raised.")
+
+
+def _run_chunk(handler: Handler, payloads: list[Any], tickets: Semaphore, channel: Channel) -> None:
+    run, take_ticket, write, frame = handler.run, tickets.acquire, channel.write, wire.frame
+    channel.chunked = len(payloads) > 1
+    started = monotonic()
+    for payload in payloads:
+        if not take_ticket(False):
+            break
+        outcome = run(payload)
+        ended = monotonic()
+        kind = wire.HELD if channel.holding else wire.RESULT
+        write(frame((kind, ended, ended - started, outcome)))
+        started = ended
+    channel.send(wire.CHUNK_END, handler.end_chunk())
+    channel.ring()
+
+
+def _fail_start(channel: Channel) -> None:
+    channel.send(wire.START_FAILED, traceback.format_exc())
+    channel.ring()
+
+
+def _die_with_supervisor(life: Connection) -> None:
+    """Kill this process group once the supervisor's end of `life` closes."""
+
+    def watch() -> None:
+        life.poll(None)
+        os.killpg(0, signal.SIGKILL)
+
+    if sys.platform == "linux":
+        # The kernel sends this signal itself, so it works while a job holds the GIL.
+        fcntl.fcntl(life, fcntl.F_SETOWN, -os.getpid())
+        fcntl.fcntl(life, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(life, fcntl.F_SETFL, os.O_ASYNC)
+    threading.Thread(target=watch, name="lifeline", daemon=True).start()
+
+
+def _leave_signals_to_supervisor() -> None:
+    """Service managers signal every process at once; only the supervisor decides who stops."""
+
+    def restore_in_fork() -> None:
+        for number in _STOP_SIGNALS:
+            signal.signal(number, signal.SIG_DFL)
+        unblock()
+
+    def unblock() -> None:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
+
+    # A handler, because programs that a job starts would inherit SIG_IGN.
+    for number in _STOP_SIGNALS:
+        signal.signal(number, lambda *_: None)
+    os.register_at_fork(
+        before=lambda: signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS),
+        after_in_parent=unblock,
+        after_in_child=restore_in_fork,
+    )

@@ -1,0 +1,90 @@
+"""Waits for any of several pools, and lets other threads and signal handlers wake it."""
+
+import itertools
+import multiprocessing
+import os
+import resource
+import select
+from collections.abc import Hashable
+from contextlib import suppress
+from time import monotonic
+from typing import TYPE_CHECKING, Self
+
+from . import wire
+
+if TYPE_CHECKING:
+    from .pool import Pool
+
+EXIT_SECONDS = 5.0
+_WAKE = wire.BELL.pack(0)
+
+
+class Loop:
+    """Only `wake` may be called from another thread."""
+
+    def __init__(self) -> None:
+        self.pools: list[Pool] = []
+        self.slot_numbers = itertools.count(1)
+        self._rung, self.bell = multiprocessing.Pipe(duplex=False)
+        os.set_blocking(self.bell.fileno(), False)
+        # A slot takes two descriptors, and the usual soft limit is 1,024.
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < 10_240:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (min(10_240, hard % 2**63), hard))
+
+    def wake(self) -> None:
+        with suppress(OSError):
+            os.write(self.bell.fileno(), _WAKE)
+
+    def turn(self, timeout: float | None = None) -> None:
+        """Hand out work, wait up to `timeout` for news, and take in what has finished."""
+        poll = select.poll()
+        poll.register(self._rung, select.POLLIN)
+        waits = [] if timeout is None else [timeout]
+        for pool in self.pools:
+            pool.dispatch()
+            for descriptor, event in pool.watched():
+                poll.register(descriptor, event)
+            if (patience := pool.patience()) is not None:
+                waits.append(patience)
+        events = dict(poll.poll(max(min(waits), 0) * 1000 if waits else None))
+        rung: set[int] = set()
+        if events.pop(self._rung.fileno(), None):
+            rung.update(memoryview(os.read(self._rung.fileno(), 1 << 16)).cast("I"))
+        for pool in self.pools:
+            pool.collect(rung, bool(events))
+            pool.dispatch()
+
+    def slots_on(self, group: Hashable) -> int:
+        return sum(
+            slot.group == group and slot.open_chunks > 0
+            for pool in self.pools
+            for child in pool.children
+            for slot in child.slots
+        )
+
+    def close(self, patience: float = EXIT_SECONDS) -> None:
+        """End every child. Idle ones get `patience` seconds to close their workers."""
+        try:
+            leaving = [
+                child
+                for pool in self.pools
+                for child in pool.children
+                if child.idle and any(slot.ready for slot in child.slots)
+            ]
+            for child in leaving:
+                child.dismiss()
+            deadline = monotonic() + patience
+            for child in leaving:
+                child.wait(deadline - monotonic())
+        finally:
+            for pool in self.pools:
+                pool.abort()
+            self._rung.close()
+            self.bell.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

@@ -1,0 +1,314 @@
+"""Keeps child processes busy, and accounts for every task whatever happens to them."""
+
+import logging
+import pickle
+import select
+from collections import deque
+from collections.abc import Callable, Hashable, Iterator
+from itertools import groupby
+from operator import attrgetter
+from time import monotonic
+
+from fractor_django.core.exceptions import JobTimeout, ProcessCrashed
+
+from .child import HandlerFactory
+from .loop import EXIT_SECONDS, Loop
+from .pace import Pace
+from .process import Child
+from .slot import Slot
+from .task import Lost, Task
+
+logger = logging.getLogger("fractor_django")
+
+# Tasks that wait behind one that has run this long are given to other slots.
+STALL_SECONDS = 0.01
+_KIND, _DURATION = attrgetter("kind"), attrgetter("duration")
+
+
+class Pool:
+    """Put tasks on `backlog`, turn the loop, and take them from `take_finished()`.
+
+    `prepare` runs once in each child, before `factory` is unpickled. A child that fails to start
+    is replaced with back-off, and the reason goes to `on_start_failure`.
+    """
+
+    def __init__(
+        self,
+        loop: Loop,
+        factory: HandlerFactory,
+        *,
+        processes: int,
+        threads: int = 1,
+        prepare: Callable[[], None] | None = None,
+        max_items: int | None = None,
+        max_memory_mb: float | None = None,
+        start_timeout: float | None = None,
+        on_start_failure: Callable[[str], None] = logger.error,
+    ) -> None:
+        self.processes, self.threads = processes, threads
+        self.backlog: deque[Task] = deque()
+        self.children: list[Child] = []
+        self.pace = Pace()
+        self._loop = loop
+        self._recipe = [pickle.dumps(prepare), pickle.dumps(factory)]
+        self._max_items, self._max_memory_mb = max_items, max_memory_mb
+        self._start_timeout, self._on_start_failure = start_timeout, on_start_failure
+        self._finished: list[Task] = []
+        self._last_kind: Hashable = None
+        self._start_failures = 0
+        self._next_start = self._next_inspection = 0.0
+        loop.pools.append(self)
+
+    def take_finished(self) -> list[Task]:
+        finished, self._finished = self._finished, []
+        return finished
+
+    def slots(self) -> Iterator[Slot]:
+        return (slot for child in self.children for slot in child.slots)
+
+    def running(self) -> list[Task]:
+        """The task that each busy slot was last known to be on."""
+        return [slot.tasks[0] for slot in self.slots() if slot.tasks]
+
+    def load(self) -> int:
+        """How many tasks it holds that have not finished."""
+        return len(self.backlog) + sum(len(slot.tasks) + len(slot.held) for slot in self.slots())
+
+    def demand(self, chunks_ahead: int = 3) -> int:
+        """How many more tasks it can use now: one per idle slot, more where work is fast."""
+        per_slot = max(1, self.pace.chunk_size(self._last_kind) * chunks_ahead)
+        room = sum(
+            max(0, (per_slot if slot.fast or not slot.tasks else 0) - len(slot.tasks))
+            for child in self.children
+            if child.ready and not child.retiring
+            for slot in child.slots
+        )
+        return max(0, room - len(self.backlog))
+
+    def withdraw(self, wanted: Callable[[Task], bool] = lambda task: True) -> list[Task]:
+        """Remove and return the `wanted` tasks that have not started."""
+        for slot in self.slots():
+            if any(map(wanted, slot.tasks)):
+                self._requeue(slot.take_back())
+        tasks = list(self.backlog)
+        self.backlog.clear()
+        withdrawn: list[Task] = []
+        for task in tasks:
+            (withdrawn if wanted(task) else self.backlog).append(task)
+        return withdrawn
+
+    def kill(self, wanted: Callable[[Task], bool]) -> None:
+        """Stop the `wanted` tasks that are running. They finish as `Lost()`."""
+        for child in list(self.children):
+            self._read(child.slots)
+            heads = [slot.tasks[0] for slot in child.slots if slot.tasks]
+            if doomed := {task: Lost() for task in heads if wanted(task)}:
+                self._bury(child, doomed)
+
+    def abort(self) -> None:
+        """Kill every child. What had not finished is back on `backlog`."""
+        self.processes = 0
+        for child in list(self.children):
+            self._bury(child, {})
+
+    # What follows is called by the loop.
+
+    def dispatch(self) -> None:
+        while len(self.children) < self.processes and monotonic() >= self._next_start:
+            self.children.append(
+                Child(self._recipe, self.threads, self._loop.slot_numbers, self._loop.bell)
+            )
+        if not self.backlog:
+            return
+        open_children = [child for child in self.children if child.ready and not child.retiring]
+        # Idle slots come first, spread over the processes; then each may get a chunk to go on with.
+        for depth in (0, 1):
+            for thread in range(self.threads):
+                for child in open_children:
+                    slot = child.slots[thread]
+                    if slot.open_chunks == depth and not slot.revoked and not child.retiring:
+                        self._feed(child, slot)
+                        if not self.backlog:
+                            return
+
+    def watched(self) -> Iterator[tuple[int, int]]:
+        for child in self.children:
+            yield child.sentinel, select.POLLIN
+            for slot in child.slots:
+                if slot.unsent:
+                    yield slot.inbox.fileno(), select.POLLOUT
+
+    def patience(self) -> float | None:
+        """How long the loop may sleep before this pool needs a look."""
+        if self._finished:
+            return 0
+        if any(len(slot.tasks) + len(slot.held) > 1 for slot in self.slots()):
+            return STALL_SECONDS
+        settled = len(self.children) >= self.processes and all(
+            child.ready and child.idle and not child.retiring for child in self.children
+        )
+        return None if settled else 0.05
+
+    def collect(self, rung: set[int], descriptor_ready: bool) -> None:
+        now = monotonic()
+        if rung:
+            self._read([slot for slot in self.slots() if slot.number in rung])
+        if descriptor_ready or now >= self._next_inspection:
+            self._next_inspection = now + STALL_SECONDS / 2
+            for child in list(self.children):
+                self._inspect(child, now)
+        else:
+            for child in self.children:
+                self._note_readiness(child)
+
+    def _feed(self, child: Child, slot: Slot) -> None:
+        if self.threads > 1 and self._reserved(child):
+            return
+        passed: list[Task] = []
+        while self.backlog and not self._may_start(self.backlog[0], slot):
+            if not slot.open_chunks and self.backlog[0].group is not None:
+                passed.append(self.backlog.popleft())
+            else:
+                break
+        else:
+            if self.backlog:
+                self._send_chunk(child, slot)
+        self._requeue(passed)
+
+    def _reserved(self, child: Child) -> bool:
+        """Whether the child runs a task that must be alone, or is being emptied for one."""
+        if child.slots[0].tasks and child.slots[0].tasks[0].alone:
+            return True
+        return self.backlog[0].alone and not child.idle
+
+    def _may_start(self, task: Task, slot: Slot) -> bool:
+        if slot.open_chunks and (
+            not slot.fast
+            or task.alone
+            or task.unchunked
+            or task.group != slot.group
+            or not self.pace.chunk_size(task.kind)
+            or monotonic() - (slot.since or 0) > STALL_SECONDS
+        ):
+            return False
+        if task.group is None:
+            return True
+        return self._loop.slots_on(task.group) - bool(slot.open_chunks) < task.lanes
+
+    def _send_chunk(self, child: Child, slot: Slot) -> None:
+        backlog = self.backlog
+        first = backlog.popleft()
+        chunk = [first]
+        size = 0 if first.alone or first.unchunked else self.pace.chunk_size(first.kind)
+        slot.fast = size > 0
+        # The last tasks are shared out, so that the slots end together.
+        size = min(size, len(backlog) // (self.processes * self.threads) + 1)
+        if self._max_items:
+            size = min(size, self._max_items - child.tasks_sent)
+        kind, group, lanes = first.kind, first.group, first.lanes
+        for _ in range(size - 1):
+            task = backlog[0]
+            if task.kind != kind or task.alone or task.unchunked:
+                break
+            if task.group != group or task.lanes != lanes:
+                break
+            chunk.append(backlog.popleft())
+        (child.slots[0] if first.alone else slot).send(chunk)
+        child.tasks_sent += len(chunk)
+        if self._max_items and child.tasks_sent >= self._max_items:
+            child.retiring = True
+
+    def _read(self, slots: list[Slot]) -> None:
+        for slot in slots:
+            finished, again = slot.read()
+            for kind, tasks in groupby(finished, _KIND):
+                durations = list(map(_DURATION, tasks))
+                self.pace.observe(kind, len(durations), sum(durations))
+                self._last_kind = kind
+            self._finished += finished
+            for task in again:
+                task.unchunked = True
+            self._requeue(again)
+
+    def _requeue(self, tasks: list[Task]) -> None:
+        self.backlog.extendleft(reversed(tasks))
+
+    def _note_readiness(self, child: Child) -> None:
+        if not child.ready and all(slot.ready for slot in child.slots):
+            child.ready = True
+            self._start_failures = 0
+
+    def _inspect(self, child: Child, now: float) -> None:
+        for slot in child.slots:
+            if slot.unsent:
+                slot.flush()
+        self._note_readiness(child)
+        if not child.alive or any(slot.start_error for slot in child.slots):
+            self._bury(child)
+        elif not child.ready:
+            if self._start_timeout and now - child.born > self._start_timeout:
+                child.slots[0].start_error = f"It was not ready after {self._start_timeout:g} s."
+                self._bury(child)
+        elif child.dismissed_at is not None:
+            if now - child.dismissed_at > EXIT_SECONDS:
+                self._bury(child)
+        elif overdue := self._relieve_slow_slots(child, now):
+            self._bury(child, overdue)
+        else:
+            if self._max_memory_mb and child.tasks_sent and not child.retiring:
+                child.retiring = child.memory() > self._max_memory_mb * 2**20
+            if child.retiring and child.idle:
+                child.dismiss()
+
+    def _relieve_slow_slots(self, child: Child, now: float) -> dict[Task, Lost]:
+        """Take back what waits behind a slow task, and return the tasks past their timeout."""
+        overdue = {}
+        for slot in child.slots:
+            if not slot.tasks or now - (slot.since or 0) < STALL_SECONDS:
+                continue
+            if len(slot.tasks) > 1 or slot.tasks[0].timeout is not None:
+                self._read([slot])
+            if not slot.tasks or now - (slot.since or 0) < STALL_SECONDS:
+                continue
+            slot.fast = False
+            if len(slot.tasks) > 1:
+                self._requeue(slot.take_back())
+            if slot.tasks and slot.since is not None:
+                task = slot.tasks[0]
+                if task.timeout is not None and now - slot.since > task.timeout:
+                    message = f"The attempt was stopped after its timeout of {task.timeout:g} s."
+                    overdue[task] = Lost(JobTimeout(message))
+        return overdue
+
+    def _bury(self, child: Child, verdicts: dict[Task, Lost] | None = None) -> None:
+        """End the child. With `verdicts` the pool chose to, so its other tasks are blameless."""
+        ending = child.kill()
+        self.children.remove(child)
+        self._read(child.slots)
+        started: dict[Task, float | None] = {}
+        for slot in child.slots:
+            self._requeue(slot.held + slot.take_back())
+            started.update(dict.fromkeys(slot.tasks, slot.since))
+        child.close()
+        if verdicts is None:
+            if not all(slot.ready for slot in child.slots):
+                self._note_start_failure(child, ending)
+            verdicts = {}
+            for task in started:
+                if len(started) == 1:
+                    verdicts[task] = Lost(ProcessCrashed(f"The process {ending}."))
+                task.alone = len(started) > 1 or task.alone
+        now = monotonic()
+        for task, since in started.items():
+            if task in verdicts:
+                task.outcome, task.duration, task.ended = verdicts[task], now - (since or now), now
+                self._finished.append(task)
+            else:
+                self.backlog.appendleft(task)
+
+    def _note_start_failure(self, child: Child, ending: str) -> None:
+        reasons = [slot.start_error for slot in child.slots if slot.start_error]
+        self._next_start = monotonic() + min(0.05 * 2**self._start_failures, 30)
+        self._start_failures = min(self._start_failures + 1, 10)
+        reason = reasons[0] if reasons else f"It {ending}."
+        self._on_start_failure(f"A child process could not start. {reason}")

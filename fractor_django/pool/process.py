@@ -1,0 +1,96 @@
+"""Starts, watches and ends one child process."""
+
+import multiprocessing
+import os
+import signal
+from collections.abc import Iterator
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from time import monotonic
+
+import psutil
+
+from . import child
+from .slot import Slot
+
+# Spawned, so that no connection, pool or lock is inherited.
+_CONTEXT = multiprocessing.get_context("spawn")
+
+
+class Child:
+    def __init__(
+        self, recipe: list[bytes], threads: int, numbers: Iterator[int], bell: Connection
+    ) -> None:
+        self.slots = [Slot(next(numbers), _CONTEXT) for _ in range(threads)]
+        life, self._life = _CONTEXT.Pipe(duplex=False)
+        self._process = _CONTEXT.Process(
+            target=child.main,
+            args=(recipe, [slot.ends for slot in self.slots], bell, life),
+            name="fractor-child",
+        )
+        self._process.start()
+        life.close()
+        for slot in self.slots:
+            slot.ends.inbox.close()
+            slot.ends.results.close()
+        assert self._process.pid is not None
+        self.pid = self._process.pid
+        self.sentinel = self._process.sentinel
+        self.born = monotonic()
+        self.ready = False
+        self.tasks_sent = 0
+        #: It takes no more work, and leaves once it is idle.
+        self.retiring = False
+        self.dismissed_at: float | None = None
+
+    @property
+    def idle(self) -> bool:
+        return not any(slot.open_chunks for slot in self.slots)
+
+    @property
+    def alive(self) -> bool:
+        return self._process.exitcode is None
+
+    def memory(self) -> int:
+        """Resident bytes."""
+        try:
+            return psutil.Process(self.pid).memory_info().rss
+        except psutil.Error:
+            return 0
+
+    def dismiss(self) -> None:
+        """Ask it to close its workers and exit."""
+        if self.dismissed_at is None:
+            self.retiring = True
+            self.dismissed_at = monotonic()
+            for slot in self.slots:
+                slot.dismiss()
+
+    def wait(self, timeout: float) -> None:
+        self._process.join(max(timeout, 0))
+
+    def kill(self) -> str:
+        """End it and its descendants, and say how it ended."""
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, signal.SIGKILL)
+        # It leads no group until it has started.
+        self._process.kill()
+        self._process.join()
+        code = self._process.exitcode or 0
+        if code >= 0:
+            return f"exited with code {code}"
+        names = {member.value: member.name for member in signal.Signals}
+        return f"was killed by {names.get(-code, f'signal {-code}')}"
+
+    def close(self) -> None:
+        for slot in self.slots:
+            slot.close()
+        self._life.close()
+        self._process.close()
+
+
+def usable_cpus() -> int:
+    """How many CPUs this process may use."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

@@ -1,0 +1,113 @@
+"""The pool's side of one slot: what was sent to it, and what has come back."""
+
+import os
+from collections import deque
+from collections.abc import Hashable
+from multiprocessing.context import SpawnContext
+from time import monotonic
+from typing import Any
+
+from . import wire
+from .child import SlotEnds
+from .task import Task
+
+
+class Slot:
+    """Never blocks on its pipes.
+
+    There is a ticket for each task sent. The child takes one before it starts a task, so the
+    tickets that the pool can take instead are exactly the tasks that will never start there.
+    """
+
+    def __init__(self, number: int, context: SpawnContext) -> None:
+        inbox, self.inbox = context.Pipe(duplex=False)
+        self.results, results = context.Pipe(duplex=False)
+        self._tickets = context.Semaphore(0)
+        self.ends = SlotEnds(number, inbox, results, self._tickets)
+        self.number = number
+        os.set_blocking(self.inbox.fileno(), False)
+        os.set_blocking(self.results.fileno(), False)
+        self.ready = False
+        self.start_error: str | None = None
+        #: Sent and unanswered, oldest first.
+        self.tasks: deque[Task] = deque()
+        self.held: list[Task] = []
+        self.open_chunks = 0
+        #: New tickets would revive tasks that were taken back, until the child has passed them.
+        self.revoked = False
+        #: Whether the last chunk was of measured, fast work.
+        self.fast = False
+        self.group: Hashable = None
+        #: When the first of `tasks` started; None while its clock is stopped.
+        self.since: float | None = None
+        self.unsent = bytearray()
+        self._unread = bytearray()
+
+    def send(self, chunk: list[Task]) -> None:
+        release = self._tickets.release
+        for _ in chunk:
+            release()
+        if not self.tasks:
+            self.since = monotonic()
+        self.tasks.extend(chunk)
+        self.open_chunks += 1
+        self.group = chunk[0].group
+        self._post([task.payload for task in chunk])
+
+    def dismiss(self) -> None:
+        self._post(None)
+
+    def flush(self) -> None:
+        try:
+            del self.unsent[: os.write(self.inbox.fileno(), self.unsent)]
+        except BlockingIOError:
+            pass
+        except BrokenPipeError:
+            # The child is dead, and is about to be found so.
+            self.unsent.clear()
+
+    def take_back(self) -> list[Task]:
+        """Remove and return the tasks that have not started."""
+        unstarted = []
+        while self._tickets.acquire(False):
+            unstarted.append(self.tasks.pop())
+        self.revoked = self.revoked or bool(unstarted)
+        return unstarted[::-1]
+
+    def read(self) -> tuple[list[Task], list[Task]]:
+        """Return the tasks that have finished, and those that must run again."""
+        try:
+            while data := os.read(self.results.fileno(), 1 << 16):
+                self._unread += data
+                if len(data) < 1 << 16:
+                    break
+        except BlockingIOError:
+            pass
+        finished: list[Task] = []
+        again: list[Task] = []
+        for kind, time, duration, body in wire.take_frames(self._unread):
+            if kind <= wire.HELD:
+                task = self.tasks.popleft()
+                task.outcome, task.duration, task.ended = body, duration, time
+                self.since = time
+                (self.held if kind else finished).append(task)
+            elif kind == wire.CHUNK_END:
+                (finished if body else again).extend(self.held)
+                self.held = []
+                self.open_chunks -= 1
+                self.revoked = self.revoked and self.open_chunks > 0
+            elif kind == wire.CLOCK:
+                self.since = time if body else None
+            elif kind == wire.READY:
+                self.ready = True
+            else:
+                self.start_error = body
+        return finished, again
+
+    def close(self) -> None:
+        self.inbox.close()
+        self.results.close()
+
+    def _post(self, message: Any) -> None:
+        self.unsent += wire.frame(message)
+        self.flush()
