@@ -1,0 +1,52 @@
+"""Carries a Django process's settings into its children, and is nothing in any other process."""
+
+import os
+import pickle
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+
+@dataclass(frozen=True)
+class DjangoSetup:
+    """Call it in a child to set Django up as in the parent, on the databases in use there."""
+
+    module: str | None
+    overrides: dict[str, bytes]
+
+    def __call__(self) -> None:
+        settings = import_module("django.conf").settings
+        overrides = {name: pickle.loads(value) for name, value in self.overrides.items()}
+        if self.module:
+            os.environ["DJANGO_SETTINGS_MODULE"] = self.module
+        elif not settings.configured:
+            settings.configure(**overrides)
+        for name, value in overrides.items():
+            setattr(settings, name, value)
+        if not import_module("django.apps").apps.ready:
+            import_module("django").setup()
+        # The parent's main module is imported before this runs, and may have set Django up.
+        connections = import_module("django.db").connections
+        connections.close_all()
+        for alias, database in overrides["DATABASES"].items():
+            connections[alias].settings_dict.update(database)
+
+
+def inherited_setup() -> DjangoSetup | None:
+    """What a child of this process has to run first, if anything."""
+    if "django.apps" not in sys.modules or not sys.modules["django.apps"].apps.ready:
+        return None
+    holder = sys.modules["django.conf"].settings._wrapped
+    # Test runners point the connections at test databases.
+    values: dict[str, Any] = {"DATABASES": dict(import_module("django.db").connections.settings)}
+    # `settings.configure()` and `override_settings` each wrap what was there before.
+    while hasattr(holder, "default_settings"):
+        values = {name: value for name, value in vars(holder).items() if name.isupper()} | values
+        holder = holder.default_settings
+    overrides = {}
+    for name, value in values.items():
+        with suppress(pickle.PicklingError, AttributeError, TypeError):
+            overrides[name] = pickle.dumps(value)
+    return DjangoSetup(getattr(holder, "SETTINGS_MODULE", None), overrides)

@@ -1,0 +1,21 @@
+"""The demo's settings, with a test database that child processes can reach."""
+
+import atexit
+import os
+import shutil
+import tempfile
+
+if "DEMO_DATA_DIR" not in os.environ:
+    os.environ["DEMO_DATA_DIR"] = tempfile.mkdtemp(prefix="fractor-tests-")
+    atexit.register(shutil.rmtree, os.environ["DEMO_DATA_DIR"], ignore_errors=True)
+
+from project.settings import *  # noqa: F403
+from project.settings import DATA_DIR, DATABASES
+
+# Named after the process, so that several test runs can share a server.
+_name = f"test_fractor_{os.getpid()}"
+_sqlite = "sqlite" in DATABASES["default"]["ENGINE"]
+DATABASES["default"]["TEST"] = {"NAME": str(DATA_DIR / f"{_name}.sqlite3") if _sqlite else _name}
+
+FRACTOR = {"LEASE": 3}
+PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
