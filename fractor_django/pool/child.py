@@ -16,13 +16,13 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from multiprocessing.synchronize import Semaphore
 from time import monotonic
-from typing import Any
+from typing import Any, BinaryIO
 
 from . import wire
 
 logger = logging.getLogger("fractor_django")
 
-_STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM}
+STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM}
 
 
 @dataclass(frozen=True)
@@ -60,14 +60,17 @@ class Channel:
     def send(self, kind: int, body: Any = None) -> None:
         self.write(wire.frame((kind, monotonic(), 0.0, body)))
 
-    def write(self, data: bytes | memoryview) -> None:
+    def write(self, data: bytes | memoryview) -> bool:
+        """Return whether it had to wait for the pool."""
+        waited = False
         while True:
             try:
                 written = os.write(self._results, data)
             except BlockingIOError:
                 written = 0
             if written == len(data):
-                return
+                return waited
+            waited = True
             data = memoryview(data)[written:]
             self.ring()
             room = select.poll()
@@ -98,8 +101,8 @@ class Handler:
 HandlerFactory = Callable[[Channel], Handler]
 
 
-def main(recipe: list[bytes], slots: list[SlotEnds], bell: Connection, life: Connection) -> None:
-    """`recipe` is a pickled set-up function or `None`, and a pickled `HandlerFactory`.
+def main(slots: list[SlotEnds], bell: Connection, life: Connection) -> None:
+    """The first slot's first message is a pickled set-up function and a pickled `HandlerFactory`.
 
     They are opened here and in turn, because the second may need what the first sets up.
     """
@@ -107,6 +110,8 @@ def main(recipe: list[bytes], slots: list[SlotEnds], bell: Connection, life: Con
     _die_with_supervisor(life)
     _leave_signals_to_supervisor()
     channels = [Channel(ends, bell) for ends in slots]
+    inboxes = [open(ends.inbox.fileno(), "rb", closefd=False) for ends in slots]  # noqa: SIM115
+    recipe = _receive(inboxes[0])
     try:
         if prepare := pickle.loads(recipe[0]):
             prepare()
@@ -115,18 +120,24 @@ def main(recipe: list[bytes], slots: list[SlotEnds], bell: Connection, life: Con
         _fail_start(channels[0])
         return
     threads = [
-        threading.Thread(target=_serve, args=(factory, ends, channel), name=f"slot-{ends.number}")
-        for ends, channel in zip(slots[1:], channels[1:], strict=True)
+        threading.Thread(target=_serve, args=(factory, *parts), name=f"slot-{parts[0].number}")
+        for parts in zip(slots[1:], inboxes[1:], channels[1:], strict=True)
     ]
     for thread in threads:
         thread.start()
     # The first slot has the main thread, where a job may set signal handlers.
-    _serve(factory, slots[0], channels[0])
+    _serve(factory, slots[0], inboxes[0], channels[0])
     for thread in threads:
         thread.join()
 
 
-def _serve(factory: HandlerFactory, ends: SlotEnds, channel: Channel) -> None:
+def _receive(inbox: BinaryIO) -> Any:
+    """The next message; `None` when there will be no more."""
+    header = inbox.read(wire.LENGTH.size)
+    return marshal.loads(inbox.read(wire.LENGTH.unpack(header)[0])) if header else None
+
+
+def _serve(factory: HandlerFactory, ends: SlotEnds, inbox: BinaryIO, channel: Channel) -> None:
     try:
         handler = factory(channel)
     except BaseException:
@@ -135,12 +146,8 @@ def _serve(factory: HandlerFactory, ends: SlotEnds, channel: Channel) -> None:
     channel.send(wire.READY)
     channel.ring()
     try:
-        with open(ends.inbox.fileno(), "rb", closefd=False) as inbox:
-            while header := inbox.read(wire.LENGTH.size):
-                payloads = marshal.loads(inbox.read(wire.LENGTH.unpack(header)[0]))
-                if payloads is None:
-                    break
-                _run_chunk(handler, payloads, ends.tickets, channel)
+        while payloads := _receive(inbox):
+            _run_chunk(handler, payloads, ends.tickets, channel)
     except BaseException:
         # A slot that died in silence would hold its task for ever.
         logger.exception("A slot failed, so its process ends.")
@@ -161,8 +168,8 @@ def _run_chunk(handler: Handler, payloads: list[Any], tickets: Semaphore, channe
         outcome = run(payload)
         ended = monotonic()
         kind = wire.HELD if channel.holding else wire.RESULT
-        write(frame((kind, ended, ended - started, outcome)))
-        started = ended
+        waited = write(frame((kind, ended, ended - started, outcome)))
+        started = monotonic() if waited else ended
     channel.send(wire.CHUNK_END, handler.end_chunk())
     channel.ring()
 
@@ -191,18 +198,19 @@ def _leave_signals_to_supervisor() -> None:
     """Service managers signal every process at once; only the supervisor decides who stops."""
 
     def restore_in_fork() -> None:
-        for number in _STOP_SIGNALS:
+        for number in STOP_SIGNALS:
             signal.signal(number, signal.SIG_DFL)
         unblock()
 
     def unblock() -> None:
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 
     # A handler, because programs that a job starts would inherit SIG_IGN.
-    for number in _STOP_SIGNALS:
+    for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: None)
+    unblock()
     os.register_at_fork(
-        before=lambda: signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS),
+        before=lambda: signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS),
         after_in_parent=unblock,
         after_in_child=restore_in_fork,
     )

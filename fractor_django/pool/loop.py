@@ -11,11 +11,13 @@ from time import monotonic
 from typing import TYPE_CHECKING, Self
 
 from . import wire
+from .process import exit_if_importing_script
 
 if TYPE_CHECKING:
     from .pool import Pool
 
 EXIT_SECONDS = 5.0
+_STARTING_EXIT_SECONDS = 1.0
 _WAKE = wire.BELL.pack(0)
 
 
@@ -23,6 +25,7 @@ class Loop:
     """Only `wake` may be called from another thread."""
 
     def __init__(self) -> None:
+        exit_if_importing_script()
         self.pools: list[Pool] = []
         self.slot_numbers = itertools.count(1)
         self._rung, self.bell = multiprocessing.Pipe(duplex=False)
@@ -70,13 +73,14 @@ class Loop:
                 child
                 for pool in self.pools
                 for child in pool.children
-                if child.idle and any(slot.ready for slot in child.slots)
+                if not any(slot.tasks for slot in child.slots)
             ]
             for child in leaving:
                 child.dismiss()
-            deadline = monotonic() + patience
+            now = monotonic()
             for child in leaving:
-                child.wait(deadline - monotonic())
+                # One that is still starting may be about to hold something that needs closing.
+                child.wait(now + min(patience, patience if child.ready else _STARTING_EXIT_SECONDS))
         finally:
             for pool in self.pools:
                 pool.abort()

@@ -4,11 +4,16 @@ from collections.abc import Hashable
 
 CHUNK_SECONDS = 0.004
 MAX_CHUNK = 1000
+# Tasks that wait behind one that has run this long are given to other slots.
+STALL_SECONDS = 0.01
 _MAX_KINDS = 10_000
 
 
 class Pace:
-    def __init__(self) -> None:
+    """A running mean of the time that a task takes, for each kind."""
+
+    def __init__(self, chunk_seconds: float = CHUNK_SECONDS) -> None:
+        self._chunk_seconds = chunk_seconds
         self._seconds: dict[Hashable, float] = {}
         self._chunk: dict[Hashable, int] = {}
 
@@ -20,7 +25,8 @@ class Pace:
         mean = self._seconds[kind] = (mean + self._seconds.get(kind, mean)) / 2
         # A few fast tasks prove little, so chunks grow step by step.
         proven = 4 * max(count, self._chunk.get(kind, 1))
-        self._chunk[kind] = min(int(CHUNK_SECONDS / max(mean, 1e-7)), proven, MAX_CHUNK)
+        fitting = int(self._chunk_seconds / max(mean, 1e-7)) if mean < STALL_SECONDS / 2 else 0
+        self._chunk[kind] = min(fitting, proven, MAX_CHUNK)
 
     def chunk_size(self, kind: Hashable) -> int:
         """How many tasks fill a chunk; 0 where they are slow or unmeasured."""

@@ -12,16 +12,15 @@ from time import monotonic
 from fractor_django.core.exceptions import JobTimeout, ProcessCrashed
 
 from .child import HandlerFactory
+from .feeder import Feeder
 from .loop import EXIT_SECONDS, Loop
-from .pace import Pace
+from .pace import CHUNK_SECONDS, STALL_SECONDS, Pace
 from .process import Child
 from .slot import Slot
 from .task import Lost, Task
 
 logger = logging.getLogger("fractor_django")
 
-# Tasks that wait behind one that has run this long are given to other slots.
-STALL_SECONDS = 0.01
 _KIND, _DURATION = attrgetter("kind"), attrgetter("duration")
 
 
@@ -44,14 +43,16 @@ class Pool:
         max_memory_mb: float | None = None,
         start_timeout: float | None = None,
         on_start_failure: Callable[[str], None] = logger.error,
+        chunk_seconds: float = CHUNK_SECONDS,
     ) -> None:
         self.processes, self.threads = processes, threads
         self.backlog: deque[Task] = deque()
         self.children: list[Child] = []
-        self.pace = Pace()
+        self.pace = Pace(chunk_seconds)
+        self._feeder = Feeder(loop, self.backlog, self.children, self.pace, max_items)
         self._loop = loop
         self._recipe = [pickle.dumps(prepare), pickle.dumps(factory)]
-        self._max_items, self._max_memory_mb = max_items, max_memory_mb
+        self._max_memory_mb = max_memory_mb
         self._start_timeout, self._on_start_failure = start_timeout, on_start_failure
         self._finished: list[Task] = []
         self._last_kind: Hashable = None
@@ -100,6 +101,10 @@ class Pool:
     def kill(self, wanted: Callable[[Task], bool]) -> None:
         """Stop the `wanted` tasks that are running. They finish as `Lost()`."""
         for child in list(self.children):
+            for slot in child.slots:
+                # Or the kill could land on the next task, which would then run twice.
+                if any(map(wanted, slot.tasks)):
+                    self._requeue(slot.take_back())
             self._read(child.slots)
             heads = [slot.tasks[0] for slot in child.slots if slot.tasks]
             if doomed := {task: Lost() for task in heads if wanted(task)}:
@@ -118,18 +123,8 @@ class Pool:
             self.children.append(
                 Child(self._recipe, self.threads, self._loop.slot_numbers, self._loop.bell)
             )
-        if not self.backlog:
-            return
-        open_children = [child for child in self.children if child.ready and not child.retiring]
-        # Idle slots come first, spread over the processes; then each may get a chunk to go on with.
-        for depth in (0, 1):
-            for thread in range(self.threads):
-                for child in open_children:
-                    slot = child.slots[thread]
-                    if slot.open_chunks == depth and not slot.revoked and not child.retiring:
-                        self._feed(child, slot)
-                        if not self.backlog:
-                            return
+        if self.backlog:
+            self._feeder.feed()
 
     def watched(self) -> Iterator[tuple[int, int]]:
         for child in self.children:
@@ -160,63 +155,6 @@ class Pool:
         else:
             for child in self.children:
                 self._note_readiness(child)
-
-    def _feed(self, child: Child, slot: Slot) -> None:
-        if self.threads > 1 and self._reserved(child):
-            return
-        passed: list[Task] = []
-        while self.backlog and not self._may_start(self.backlog[0], slot):
-            if not slot.open_chunks and self.backlog[0].group is not None:
-                passed.append(self.backlog.popleft())
-            else:
-                break
-        else:
-            if self.backlog:
-                self._send_chunk(child, slot)
-        self._requeue(passed)
-
-    def _reserved(self, child: Child) -> bool:
-        """Whether the child runs a task that must be alone, or is being emptied for one."""
-        if child.slots[0].tasks and child.slots[0].tasks[0].alone:
-            return True
-        return self.backlog[0].alone and not child.idle
-
-    def _may_start(self, task: Task, slot: Slot) -> bool:
-        if slot.open_chunks and (
-            not slot.fast
-            or task.alone
-            or task.unchunked
-            or task.group != slot.group
-            or not self.pace.chunk_size(task.kind)
-            or monotonic() - (slot.since or 0) > STALL_SECONDS
-        ):
-            return False
-        if task.group is None:
-            return True
-        return self._loop.slots_on(task.group) - bool(slot.open_chunks) < task.lanes
-
-    def _send_chunk(self, child: Child, slot: Slot) -> None:
-        backlog = self.backlog
-        first = backlog.popleft()
-        chunk = [first]
-        size = 0 if first.alone or first.unchunked else self.pace.chunk_size(first.kind)
-        slot.fast = size > 0
-        # The last tasks are shared out, so that the slots end together.
-        size = min(size, len(backlog) // (self.processes * self.threads) + 1)
-        if self._max_items:
-            size = min(size, self._max_items - child.tasks_sent)
-        kind, group, lanes = first.kind, first.group, first.lanes
-        for _ in range(size - 1):
-            task = backlog[0]
-            if task.kind != kind or task.alone or task.unchunked:
-                break
-            if task.group != group or task.lanes != lanes:
-                break
-            chunk.append(backlog.popleft())
-        (child.slots[0] if first.alone else slot).send(chunk)
-        child.tasks_sent += len(chunk)
-        if self._max_items and child.tasks_sent >= self._max_items:
-            child.retiring = True
 
     def _read(self, slots: list[Slot]) -> None:
         for slot in slots:
@@ -273,6 +211,8 @@ class Pool:
             slot.fast = False
             if len(slot.tasks) > 1:
                 self._requeue(slot.take_back())
+                # The slow task may have ended just now, and the next one begun.
+                self._read([slot])
             if slot.tasks and slot.since is not None:
                 task = slot.tasks[0]
                 if task.timeout is not None and now - slot.since > task.timeout:
@@ -287,11 +227,14 @@ class Pool:
         self._read(child.slots)
         started: dict[Task, float | None] = {}
         for slot in child.slots:
+            # If it was the end of their chunk that killed the child, it must not do so for ever.
+            for task in slot.held:
+                task.unchunked = task.unchunked or not slot.tasks
             self._requeue(slot.held + slot.take_back())
             started.update(dict.fromkeys(slot.tasks, slot.since))
         child.close()
         if verdicts is None:
-            if not all(slot.ready for slot in child.slots):
+            if child.dismissed_at is None and not all(slot.ready for slot in child.slots):
                 self._note_start_failure(child, ending)
             verdicts = {}
             for task in started:
@@ -310,5 +253,9 @@ class Pool:
         reasons = [slot.start_error for slot in child.slots if slot.start_error]
         self._next_start = monotonic() + min(0.05 * 2**self._start_failures, 30)
         self._start_failures = min(self._start_failures + 1, 10)
-        reason = reasons[0] if reasons else f"It {ending}."
-        self._on_start_failure(f"A child process could not start. {reason}")
+        message = f"A child process could not start. {reasons[0] if reasons else f'It {ending}.'}"
+        # A kill from outside, unless it is repeated, does not show that a child cannot start.
+        if child.killed and not reasons and self._start_failures < 5:
+            logger.warning(message)
+        else:
+            self._on_start_failure(message)

@@ -8,16 +8,18 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from time import monotonic
 
-import psutil
-
 from . import child
 from .slot import Slot
 
 # Spawned, so that no connection, pool or lock is inherited.
 _CONTEXT = multiprocessing.get_context("spawn")
+_NAME = "fractor-child"
+_UNGUARDED_EXIT_CODE = 86
 
 
 class Child:
+    """A process and its slots."""
+
     def __init__(
         self, recipe: list[bytes], threads: int, numbers: Iterator[int], bell: Connection
     ) -> None:
@@ -25,10 +27,17 @@ class Child:
         life, self._life = _CONTEXT.Pipe(duplex=False)
         self._process = _CONTEXT.Process(
             target=child.main,
-            args=(recipe, [slot.ends for slot in self.slots], bell, life),
-            name="fractor-child",
+            args=([slot.ends for slot in self.slots], bell, life),
+            name=_NAME,
         )
-        self._process.start()
+        # Until it leads its own group, a Ctrl-C at the terminal reaches the child too.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, child.STOP_SIGNALS)
+        try:
+            self._process.start()
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        # Not among the arguments, because `start` blocks on more than a pipe holds.
+        self.slots[0].post(recipe)
         life.close()
         for slot in self.slots:
             slot.ends.inbox.close()
@@ -38,6 +47,8 @@ class Child:
         self.sentinel = self._process.sentinel
         self.born = monotonic()
         self.ready = False
+        #: Whether SIGKILL ended it.
+        self.killed = False
         self.tasks_sent = 0
         #: It takes no more work, and leaves once it is idle.
         self.retiring = False
@@ -48,11 +59,19 @@ class Child:
         return not any(slot.open_chunks for slot in self.slots)
 
     @property
+    def isolating(self) -> bool:
+        """Whether it runs a task that must be alone."""
+        tasks = self.slots[0].tasks
+        return bool(tasks) and tasks[0].alone
+
+    @property
     def alive(self) -> bool:
         return self._process.exitcode is None
 
     def memory(self) -> int:
         """Resident bytes."""
+        import psutil  # Slow to import, and every child imports this module.
+
         try:
             return psutil.Process(self.pid).memory_info().rss
         except psutil.Error:
@@ -66,8 +85,12 @@ class Child:
             for slot in self.slots:
                 slot.dismiss()
 
-    def wait(self, timeout: float) -> None:
-        self._process.join(max(timeout, 0))
+    def wait(self, deadline: float) -> None:
+        """Give a dismissed child until `deadline` to exit."""
+        while self.alive and monotonic() < deadline:
+            for slot in self.slots:
+                slot.flush()
+            self._process.join(0.02)
 
     def kill(self) -> str:
         """End it and its descendants, and say how it ended."""
@@ -77,6 +100,12 @@ class Child:
         self._process.kill()
         self._process.join()
         code = self._process.exitcode or 0
+        self.killed = code == -signal.SIGKILL
+        if code == _UNGUARDED_EXIT_CODE and not self.ready:
+            return (
+                "imports your script, and the script then starts processes again. "
+                'Put the code that does so under `if __name__ == "__main__":`'
+            )
         if code >= 0:
             return f"exited with code {code}"
         names = {member.value: member.name for member in signal.Signals}
@@ -87,6 +116,12 @@ class Child:
             slot.close()
         self._life.close()
         self._process.close()
+
+
+def exit_if_importing_script() -> None:
+    """End a child that reached a supervisor while importing the script; the pool explains."""
+    if multiprocessing.current_process().name == _NAME and not multiprocessing.parent_process():
+        os._exit(_UNGUARDED_EXIT_CODE)
 
 
 def usable_cpus() -> int:

@@ -1,6 +1,7 @@
 """The pool's side of one slot: what was sent to it, and what has come back."""
 
 import os
+import select
 from collections import deque
 from collections.abc import Hashable
 from multiprocessing.context import SpawnContext
@@ -52,14 +53,17 @@ class Slot:
         self.tasks.extend(chunk)
         self.open_chunks += 1
         self.group = chunk[0].group
-        self._post([task.payload for task in chunk])
+        self.post([task.payload for task in chunk])
 
     def dismiss(self) -> None:
-        self._post(None)
+        self.post(None)
 
     def flush(self) -> None:
         try:
             del self.unsent[: os.write(self.inbox.fileno(), self.unsent)]
+            if self.open_chunks == 1:
+                # A task cannot start before all of its chunk has arrived.
+                self.since = monotonic()
         except BlockingIOError:
             pass
         except BrokenPipeError:
@@ -76,6 +80,7 @@ class Slot:
 
     def read(self) -> tuple[list[Task], list[Task]]:
         """Return the tasks that have finished, and those that must run again."""
+        known = len(self._unread)
         try:
             while data := os.read(self.results.fileno(), 1 << 16):
                 self._unread += data
@@ -83,6 +88,7 @@ class Slot:
                     break
         except BlockingIOError:
             pass
+        maybe_blocked = len(self._unread) > max(known, select.PIPE_BUF)
         finished: list[Task] = []
         again: list[Task] = []
         for kind, time, duration, body in wire.take_frames(self._unread):
@@ -102,12 +108,15 @@ class Slot:
                 self.ready = True
             else:
                 self.start_error = body
+        if maybe_blocked and self.since is not None:
+            # Time spent waiting for the pool to empty the pipe is no part of a task's timeout.
+            self.since = monotonic()
         return finished, again
 
     def close(self) -> None:
         self.inbox.close()
         self.results.close()
 
-    def _post(self, message: Any) -> None:
+    def post(self, message: Any) -> None:
         self.unsent += wire.frame(message)
         self.flush()

@@ -1,0 +1,96 @@
+"""Decides which slot gets which tasks, and how many at a time."""
+
+from collections import deque
+from time import monotonic
+
+from .loop import Loop
+from .pace import STALL_SECONDS, Pace
+from .process import Child
+from .slot import Slot
+from .task import Task
+
+
+class Feeder:
+    """Moves tasks from the front of `backlog` to the slots of `children`."""
+
+    def __init__(
+        self,
+        loop: Loop,
+        backlog: deque[Task],
+        children: list[Child],
+        pace: Pace,
+        max_items: int | None,
+    ) -> None:
+        self._loop, self._backlog, self._children = loop, backlog, children
+        self._pace, self._max_items = pace, max_items
+
+    def feed(self) -> None:
+        children = [child for child in self._children if child.ready]
+        # Idle slots come first, spread over the processes; then each may get a chunk to go on with.
+        for depth in (0, 1):
+            for slots in zip(*(child.slots for child in children), strict=True):
+                for child, slot in zip(children, slots, strict=True):
+                    if not self._backlog:
+                        return
+                    if slot.open_chunks == depth and not slot.revoked and self._is_open(child):
+                        self._feed_slot(child, slot)
+
+    def _is_open(self, child: Child) -> bool:
+        if child.retiring or child.isolating:
+            return False
+        if child.idle or not self._backlog[0].alone:
+            return True
+        # One child is emptied for a task that must be alone, unless one is soon free anyway.
+        return child is not self._children[0] or any(
+            other.isolating or other.idle for other in self._children
+        )
+
+    def _feed_slot(self, child: Child, slot: Slot) -> None:
+        backlog = self._backlog
+        passed: list[Task] = []
+        while backlog:
+            if self._may_start(backlog[0], child, slot):
+                self._send_chunk(child, slot)
+                break
+            if slot.open_chunks:
+                break
+            passed.append(backlog.popleft())
+        backlog.extendleft(reversed(passed))
+
+    def _may_start(self, task: Task, child: Child, slot: Slot) -> bool:
+        if task.alone and not child.idle:
+            return False
+        if slot.open_chunks and (
+            not slot.fast
+            or task.unchunked
+            or task.group != slot.group
+            or not self._pace.chunk_size(task.kind)
+            or monotonic() - (slot.since or 0) > STALL_SECONDS
+        ):
+            return False
+        if task.group is None:
+            return True
+        return self._loop.slots_on(task.group) - bool(slot.open_chunks) < task.lanes
+
+    def _send_chunk(self, child: Child, slot: Slot) -> None:
+        backlog = self._backlog
+        first = backlog.popleft()
+        chunk = [first]
+        size = 0 if first.alone or first.unchunked else self._pace.chunk_size(first.kind)
+        slot.fast = size > 0
+        # The last tasks are shared out, so that the slots end together.
+        size = min(size, len(backlog) // (len(self._children) * len(child.slots)) + 1)
+        if self._max_items:
+            size = min(size, self._max_items - child.tasks_sent)
+        kind, group, lanes = first.kind, first.group, first.lanes
+        for _ in range(size - 1):
+            task = backlog[0]
+            if task.kind != kind or task.alone or task.unchunked:
+                break
+            if task.group != group or task.lanes != lanes:
+                break
+            chunk.append(backlog.popleft())
+        (child.slots[0] if first.alone else slot).send(chunk)
+        child.tasks_sent += len(chunk)
+        if self._max_items and child.tasks_sent >= self._max_items:
+            child.retiring = True
