@@ -50,3 +50,11 @@ def inherited_setup() -> DjangoSetup | None:
         with suppress(pickle.PicklingError, AttributeError, TypeError):
             overrides[name] = pickle.dumps(value)
     return DjangoSetup(getattr(holder, "SETTINGS_MODULE", None), overrides)
+
+
+def drop_broken_connections() -> None:
+    """After a failure, close this thread's database connections that no longer work."""
+    if "django.db" in sys.modules and sys.modules["django.conf"].settings.configured:
+        for connection in sys.modules["django.db"].connections.all(initialized_only=True):
+            if connection.errors_occurred:
+                connection.close_if_unusable_or_obsolete()

@@ -1,10 +1,12 @@
 """Waits for any of several pools, and lets other threads and signal handlers wake it."""
 
+import atexit
 import itertools
 import multiprocessing
 import os
 import resource
 import select
+import threading
 from collections.abc import Hashable
 from contextlib import suppress
 from time import monotonic
@@ -30,13 +32,18 @@ class Loop:
         self.slot_numbers = itertools.count(1)
         self._rung, self.bell = multiprocessing.Pipe(duplex=False)
         os.set_blocking(self.bell.fileno(), False)
+        # A late `wake` must not write to a descriptor that was closed and then reused.
+        self._bell_lock = threading.RLock()
         # A slot takes two descriptors, and the usual soft limit is 1,024.
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         if 0 <= soft < 10_240:
             resource.setrlimit(resource.RLIMIT_NOFILE, (min(10_240, hard % 2**63), hard))
+        # At exit, multiprocessing would wait for ever on the children of a loop left open.
+        self._pid = os.getpid()
+        atexit.register(self._close_at_exit)
 
     def wake(self) -> None:
-        with suppress(OSError):
+        with self._bell_lock, suppress(OSError):
             os.write(self.bell.fileno(), _WAKE)
 
     def turn(self, timeout: float | None = None) -> None:
@@ -68,6 +75,7 @@ class Loop:
 
     def close(self, patience: float = EXIT_SECONDS) -> None:
         """End every child. Idle ones get `patience` seconds to close their workers."""
+        atexit.unregister(self._close_at_exit)
         try:
             leaving = [
                 child
@@ -85,7 +93,12 @@ class Loop:
             for pool in self.pools:
                 pool.abort()
             self._rung.close()
-            self.bell.close()
+            with self._bell_lock:
+                self.bell.close()
+
+    def _close_at_exit(self) -> None:
+        if os.getpid() == self._pid:
+            self.close()
 
     def __enter__(self) -> Self:
         return self

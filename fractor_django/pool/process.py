@@ -70,12 +70,7 @@ class Child:
 
     def memory(self) -> int:
         """Resident bytes."""
-        import psutil  # Slow to import, and every child imports this module.
-
-        try:
-            return psutil.Process(self.pid).memory_info().rss
-        except psutil.Error:
-            return 0
+        return resident_bytes(self.pid)
 
     def dismiss(self) -> None:
         """Ask it to close its workers and exit."""
@@ -122,6 +117,16 @@ def exit_if_importing_script() -> None:
     """End a child that reached a supervisor while importing the script; the pool explains."""
     if multiprocessing.current_process().name == _NAME and not multiprocessing.parent_process():
         os._exit(_UNGUARDED_EXIT_CODE)
+
+
+def resident_bytes(pid: int) -> int:
+    """The memory that a process holds; 0 if it has gone."""
+    import psutil  # Slow to import, and every child imports this module.
+
+    try:
+        return psutil.Process(pid).memory_info().rss
+    except psutil.Error:
+        return 0
 
 
 def usable_cpus() -> int:

@@ -1,0 +1,1 @@
+"""The supervisor that keeps its work in memory. Nothing here imports Django."""

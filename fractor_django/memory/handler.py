@@ -1,0 +1,51 @@
+"""The child's side: one worker instance, and the items of its slot."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from fractor_django.core.attempt import Attempts
+from fractor_django.core.exceptions import RetryLater
+from fractor_django.core.result import WorkResult
+from fractor_django.core.worker import Worker
+from fractor_django.pool.child import Channel, Handler
+from fractor_django.pool.inheritance import drop_broken_connections
+
+from .transit import cannot_travel, pack_failure, pack_value, unpack_work
+
+
+class WorkerHandler(Handler):
+    """Answers with a packed value, or with (packed failure, covered by `retry`, seconds asked)."""
+
+    def __init__(
+        self, worker: type[Worker[Any, Any]], kwargs: Mapping[str, Any], channel: Channel
+    ) -> None:
+        self._worker = worker(**kwargs)
+        self._retry = worker.retry
+        self._process = self._worker.process
+        self._attempts = Attempts()
+
+    def run(self, payload: Any) -> Any:
+        try:
+            work = unpack_work(payload)
+        except Exception as error:
+            return self._failure(cannot_travel("input", error))
+        value = self._attempts.run(self._process, work)
+        if isinstance(value, WorkResult):
+            drop_broken_connections()
+            return self._failure(value)
+        try:
+            return pack_value(value)
+        except Exception as error:
+            return self._failure(cannot_travel("result", error))
+
+    def close(self) -> None:
+        try:
+            self._attempts.resolve(self._worker.close())
+        finally:
+            self._attempts.close()
+
+    def _failure(self, result: WorkResult[Any]) -> tuple[Any, ...]:
+        # Judged here, because the exception's class may not survive the journey.
+        covered = self._retry is not None and self._retry.covers(result)
+        after = result.error.after if isinstance(result.error, RetryLater) else None
+        return pack_failure(result), covered, after

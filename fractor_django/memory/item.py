@@ -1,0 +1,26 @@
+"""One piece of work on its way through the supervisor."""
+
+from typing import Any
+
+from fractor_django.core.result import WorkResult
+from fractor_django.core.work import Work
+from fractor_django.pool.task import Task
+
+UNPACKED: Any = object()
+
+
+class Item(Task):
+    """`number` is its place in the input, and `ready_at` when it began to wait."""
+
+    payload = UNPACKED
+    kind = None
+    failures = 0
+    crashes = 0
+    #: Whether it came from the supervisor's `WorkQueue`.
+    queued = False
+    result: WorkResult[Any]
+
+    def __init__(self, work: Work[Any], number: int, ready_at: float) -> None:
+        self.work = work
+        self.number = number
+        self.ready_at = ready_at

@@ -1,0 +1,179 @@
+"""One `WorkerPool` at work: what waits for it, its processes, and its retries."""
+
+import pickle
+from functools import partial
+from heapq import heappop, heappush
+from time import monotonic
+from typing import Any, cast
+
+from fractor_django.core.durations import optional_seconds
+from fractor_django.core.exceptions import WorkerStartError
+from fractor_django.core.result import WorkResult
+from fractor_django.pool.inheritance import inherited_setup
+from fractor_django.pool.loop import Loop
+from fractor_django.pool.pool import Pool
+from fractor_django.pool.process import usable_cpus
+from fractor_django.pool.task import Lost
+
+from .handler import WorkerHandler
+from .item import UNPACKED, Item
+from .transit import cannot_travel, pack_work, unpack_failure
+from .worker_pool import WorkerPool
+
+
+class Station:
+    """`pool` exists from `open` on."""
+
+    pool: Pool
+
+    def __init__(self, spec: WorkerPool) -> None:
+        self.spec = spec
+        self.name = spec.worker.__name__
+        self.processes = spec.processes or usable_cpus()
+        #: A heap of (priority, number, item).
+        self.waiting: list[tuple[int, int, Item]] = []
+        #: A heap of (when due, number, item).
+        self.delayed: list[tuple[float, int, Item]] = []
+        self.start_failures: list[str] = []
+        self.busy_seconds = 0.0
+        self._timeout = optional_seconds(spec.worker.timeout, "timeout")
+        self._refused: list[Item] = []
+
+    def open(self, loop: Loop, chunk_seconds: float) -> None:
+        spec = self.spec
+        self.start_failures.clear()
+        try:
+            self.pool = Pool(
+                loop,
+                partial(WorkerHandler, spec.worker, dict(spec.kwargs)),
+                processes=self.processes,
+                threads=spec.threads,
+                prepare=inherited_setup(),
+                max_items=spec.max_items,
+                max_memory_mb=spec.max_memory_mb,
+                on_start_failure=self.start_failures.append,
+                chunk_seconds=chunk_seconds,
+            )
+        except (pickle.PicklingError, AttributeError, TypeError) as error:
+            raise WorkerStartError(
+                f"{self.name} cannot be sent to a child process: {error}. Define it at the top "
+                "level of a module, and give it kwargs that can be pickled."
+            ) from error
+
+    @property
+    def unfinished(self) -> int:
+        return len(self.waiting) + len(self.delayed) + len(self._refused) + self.pool.load()
+
+    def room(self) -> int:
+        """How many more items it could start on now."""
+        return max(0, self.pool.demand() - len(self.waiting))
+
+    def add(self, item: Item) -> None:
+        heappush(self.waiting, (item.work.priority, item.number, item))
+
+    def pack(self, item: Item) -> bool:
+        """Make the item ready for the pool, or fail it."""
+        work = item.work
+        try:
+            item.payload = pack_work(work)
+        except Exception as error:
+            self.refuse(item, cannot_travel("input", error))
+            return False
+        item.timeout = self._timeout if work.timeout is None else work.timeout
+        return True
+
+    def refuse(self, item: Item, result: WorkResult[Any]) -> None:
+        result.work, item.result = item.work, result
+        self._refused.append(item)
+
+    def feed(self) -> None:
+        """Hand the pool as much as it can use, the most urgent first."""
+        while self.delayed and self.delayed[0][0] <= monotonic():
+            self.add(heappop(self.delayed)[2])
+        waiting = self.waiting
+        if not waiting:
+            return
+        count = min(self.pool.demand(), len(waiting))
+        if count * 16 > len(waiting):
+            # Far cheaper than so many pops, and a sorted list is a heap.
+            waiting.sort()
+            entries, waiting[:count] = waiting[:count], []
+        else:
+            entries = [heappop(waiting) for _ in range(count)]
+        self.hand_over([item for _, _, item in entries])
+
+    def hand_over(self, items: list[Item]) -> None:
+        self.pool.backlog.extend(
+            [item for item in items if item.payload is not UNPACKED or self.pack(item)]
+        )
+
+    def surplus(self) -> list[Item]:
+        """Take back what was handed over as fast work and is stuck, so that it can be outranked."""
+        backlog = self.pool.backlog
+        if not backlog or backlog[0].alone or any(slot.fast for slot in self.pool.slots()):
+            return []
+        items = list(backlog)
+        backlog.clear()
+        return cast(list[Item], items)
+
+    def patience(self) -> float | None:
+        """How long the supervisor may sleep before this station needs a look."""
+        if self._refused:
+            return 0
+        return self.delayed[0][0] - monotonic() if self.delayed else None
+
+    def collect(self) -> list[Item]:
+        """The items that have ended for good, each with its `result`."""
+        ended, self._refused = self._refused, []
+        busy = 0.0
+        for item in cast(list[Item], self.pool.take_finished()):
+            busy += item.duration
+            outcome = item.outcome
+            kind = type(outcome)
+            result: WorkResult[Any] | None
+            if kind is bytes:
+                try:
+                    result = WorkResult(pickle.loads(outcome))
+                except Exception as error:
+                    result = cannot_travel("result", error)
+            elif kind is tuple or kind is Lost:
+                if (result := self._failed(item)) is None:
+                    continue
+            else:
+                result = WorkResult(outcome)
+            result.work, result.duration = item.work, item.duration
+            if item.failures or item.crashes:
+                result.attempt = item.failures + item.crashes + 1
+            item.result = result
+            ended.append(item)
+        self.busy_seconds += busy
+        return ended
+
+    def take_unfinished(self) -> list[Item]:
+        items = [entry[2] for entry in (*self.waiting, *self.delayed)]
+        self.waiting.clear()
+        self.delayed.clear()
+        return items + cast(list[Item], self.pool.withdraw())
+
+    def _failed(self, item: Item) -> WorkResult[Any] | None:
+        """Return the item's error, or put it off for another attempt."""
+        retry, outcome = self.spec.worker.retry, item.outcome
+        if isinstance(outcome, Lost):
+            result, after = outcome.as_result(), None
+            if outcome.crashed:
+                if retry is None or item.crashes >= retry.crashes:
+                    return result
+                item.crashes += 1
+                after = 0.0
+            covered = retry is not None and retry.covers(result)
+        else:
+            packed, covered, after = outcome
+            result = unpack_failure(packed)
+        if after is None:
+            if retry is None or not covered or item.failures + 1 >= retry.attempts:
+                return result
+            item.failures += 1
+            after = retry.wait_after(item.failures)
+        item.ready_at = item.ended + after
+        heappush(self.delayed, (item.ready_at, item.number, item))
+        return None

@@ -1,0 +1,248 @@
+"""Runs workers in parallel, with no database."""
+
+import logging
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, closing
+from itertools import chain
+from math import inf
+from time import monotonic
+from typing import Any, Self, TypeVar
+
+from fractor_django.core.exceptions import Interrupted
+from fractor_django.core.result import WorkResult
+from fractor_django.core.work import Work
+
+from .aggregator import ResultAggregator
+from .crew import Crew
+from .intake import Intake, WorkSource
+from .item import Item
+from .routing import Destination
+from .signals import handling_signals
+from .station import Station
+from .status import Status
+from .worker_pool import WorkerPool
+
+logger = logging.getLogger("fractor_django")
+
+CallbackT = TypeVar("CallbackT", bound=Callable[[WorkResult[Any]], object])
+SourceT = TypeVar("SourceT", bound=WorkSource)
+FunctionT = TypeVar("FunctionT")
+
+# When the caller leaves, items this near their end are spared, and their workers closed.
+_LEAVING_SECONDS = 0.1
+
+
+class Supervisor:
+    """Gives each piece of work to one of `pools`, and gets exactly one `WorkResult` for it.
+
+    A `continuous` one waits for more work until it is stopped, and keeps counts, not results.
+    Processes last for one `run()` or `stream()`, or for the whole of a `with supervisor:` block.
+    """
+
+    def __init__(self, pools: Iterable[WorkerPool], continuous: bool = False) -> None:
+        specs = list(pools) if isinstance(pools, Iterable) else []
+        if not specs or not all(isinstance(spec, WorkerPool) for spec in specs):
+            raise TypeError(f"pools must be a list such as [WorkerPool(MyWorker)], not {pools!r}.")
+        self.continuous = continuous
+        self.results = ResultAggregator()
+        #: The work that a run which was cut short left without a result.
+        self.pending: Iterator[Work[Any]] = iter(())
+        stations = [Station(spec) for spec in specs]
+        self._intake = Intake(stations)
+        self._crew = Crew(stations, self._intake, continuous)
+        self._on_result: list[Callable[[WorkResult[Any]], object]] = []
+        self._on_error: list[Callable[[WorkResult[Any]], object]] = []
+        self._observers: tuple[Callable[[list[Item]], None], ...] = ()
+        self._undelivered: deque[Item] = deque()
+        self._running = threading.Lock()
+        self._warm = self._stopping = self._urgent = self._signalled = self._in_caller = False
+
+    def add_work_item(self, work: Work[Any], to: Destination | None = None) -> None:
+        """Add one piece of work. Any thread may, also during a run."""
+        self.add_work_items([work], to)
+
+    def add_work_items(self, items: Iterable[Work[Any]], to: Destination | None = None) -> None:
+        """Add work, read as it is needed. `to` names its pool, by worker class or `WorkerPool`."""
+        self._intake.add(items, to)
+        self._crew.wake()
+
+    def register_work_source(self, source: SourceT) -> SourceT:
+        """Call `source` every 0.1 s while there is room. It returns work items or `None`."""
+        if not self.continuous:
+            raise RuntimeError("A work source never ends: use Supervisor(pools, continuous=True).")
+        self._intake.poll(_callable(source))
+        self._crew.wake()
+        return source
+
+    def on_result(self, callback: CallbackT) -> CallbackT:
+        """Call `callback` with each success, in the supervisor's thread."""
+        self._on_result.append(_callable(callback))
+        return callback
+
+    def on_error(self, callback: CallbackT) -> CallbackT:
+        """Call `callback` with each failure that will not be retried."""
+        self._on_error.append(_callable(callback))
+        return callback
+
+    def run(self, progress: bool = False) -> ResultAggregator:
+        """Work until all is done or, if continuous, until stopped. Returns `results`."""
+        with closing(self._turns(progress)) as turns:
+            for _ in turns:
+                self._keep_undelivered()
+        return self.results
+
+    def stream(self, progress: bool = False) -> Generator[WorkResult[Any], None, None]:
+        """Like `run`, but yield results as they finish and keep none. Leaving stops the pool."""
+        undelivered = self._undelivered
+        with closing(self._turns(progress)) as turns:
+            for _ in turns:
+                self._in_caller = True
+                try:
+                    while undelivered:
+                        yield undelivered.popleft().result
+                finally:
+                    self._in_caller = False
+
+    def stop(self, now: bool = False) -> None:
+        """Ask the run to end once what is running has, or with `now` to kill that. Any thread."""
+        if self.continuous or self._running.locked():
+            self._stopping, self._urgent = True, self._urgent or now
+            self._crew.wake()
+
+    def status(self) -> Status:
+        """What it is doing now. Any thread may ask."""
+        return self._crew.status(self.results)
+
+    def __enter__(self) -> Self:
+        self._start_processes()
+        self._warm = True
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._warm = False
+        self._crew.close()
+
+    def _start_processes(self) -> None:
+        self._crew.open()
+        try:
+            while not self._crew.ready:
+                self._crew.wait(None)
+                self._crew.check_starts()
+        except BaseException:
+            self._crew.close(_LEAVING_SECONDS)
+            raise
+
+    def _turns(self, progress: bool) -> Generator[None, None, None]:
+        """One run. It pauses whenever there may be results in `_undelivered`."""
+        if not self._running.acquire(blocking=False):
+            raise RuntimeError("This supervisor is already running.")
+        with ExitStack() as stack:
+            stack.callback(self._running.release)
+            stack.enter_context(handling_signals(self._on_signal, self.status))
+            show = stack.enter_context(self._progress_bar()) if progress else None
+            self._signalled = False
+            self._crew.open()
+            stack.callback(self._end_run)
+            for _ in self._steps():
+                self._gather()
+                if show:
+                    show()
+                yield
+        if self._signalled and not self.continuous:
+            raise _interrupted()
+
+    def _steps(self) -> Iterator[None]:
+        crew = self._crew
+        try:
+            while not self._stopping and (self.continuous or not crew.done):
+                crew.work()
+                yield
+                crew.check_starts()
+        except Interrupted:
+            if not self._signalled:
+                raise
+        except Exception:
+            yield from self._wind_down(inf)
+            raise
+        yield from self._wind_down(inf)
+
+    def _wind_down(self, seconds: float) -> Iterator[None]:
+        """Start nothing more, and wait that long for what is running."""
+        deadline = monotonic() + seconds
+        self._crew.hold_back()
+        while self._crew.busy and not self._urgent and monotonic() < deadline:
+            self._crew.wait(_LEAVING_SECONDS)
+            self._crew.hold_back()
+            yield
+
+    def _end_run(self) -> None:
+        finished = self._crew.done
+        try:
+            for _ in self._wind_down(_LEAVING_SECONDS):
+                pass
+        finally:
+            if self._urgent:
+                self._crew.close(_LEAVING_SECONDS)
+            elif not (self._warm and finished):
+                self._crew.close()
+            try:
+                self._gather()
+            finally:
+                self._keep_undelivered()
+                if not finished:
+                    self.pending = chain(self.pending, self._intake.take_unfinished())
+                self._stopping = self._urgent = False
+
+    def _gather(self) -> None:
+        items = self._crew.collect()
+        if not items:
+            return
+        self._undelivered.extend(items)
+        self.results._count(items)
+        for observe in self._observers:
+            observe(items)
+        if self._on_result or self._on_error:
+            self._in_caller = True
+            try:
+                self._call_back(items)
+            finally:
+                self._in_caller = False
+        if self._intake.queue is not None:
+            self._intake.queue._finish(sum(item.queued for item in items))
+
+    def _call_back(self, items: list[Item]) -> None:
+        for item in items:
+            for callback in self._on_result if item.result.error is None else self._on_error:
+                try:
+                    callback(item.result)
+                except Exception:
+                    logger.exception("The callback %r raised.", callback)
+
+    def _keep_undelivered(self) -> None:
+        if not self.continuous:
+            self.results._keep(list(self._undelivered))
+        self._undelivered.clear()
+
+    def _on_signal(self) -> None:
+        again, self._signalled = self._signalled, True
+        self.stop(now=again)
+        # The supervisor's own code sees the request in time; the caller's may be blocked.
+        if again and (self._in_caller or self._intake.reading):
+            raise _interrupted()
+
+    def _progress_bar(self) -> AbstractContextManager[Callable[[], None]]:
+        from .progress import progress_bar  # rich is slow to import
+
+        return progress_bar(self.status, lambda: self._intake.exhausted and not self.continuous)
+
+
+def _interrupted() -> Interrupted:
+    return Interrupted("A signal stopped the batch. See the supervisor's `results` and `pending`.")
+
+
+def _callable(function: FunctionT) -> FunctionT:
+    if not callable(function):
+        raise TypeError(f"Expected a function, not {function!r}.")
+    return function

@@ -1,0 +1,130 @@
+"""A queue between the threads that make work and the supervisor that runs it."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Container
+from itertools import count
+from operator import attrgetter
+from queue import Empty, Full
+from time import monotonic
+from typing import Any
+
+from fractor_django.core.durations import Duration, optional_seconds
+from fractor_django.core.work import Priority, Work
+
+from .item import Item
+
+
+class WorkQueue:
+    """Thread-safe; ordered by priority, and first in, first out within one.
+
+    `put` waits while it holds `max_size` items. With `aging`, an item rises one level for each
+    that many seconds that it has waited, up to `HIGH`.
+    """
+
+    def __init__(self, max_size: int | None = None, aging: Duration | None = None) -> None:
+        if max_size is not None and not (isinstance(max_size, int) and max_size >= 1):
+            raise ValueError(f"max_size must be 1 or more, or None, not {max_size!r}.")
+        self.max_size = max_size
+        self.aging = optional_seconds(aging, "aging")
+        if self.aging == 0:
+            raise ValueError("aging must be more than 0 seconds, or None.")
+        # One line for each class of work, so that a busy pool holds up no other.
+        self._lines: dict[tuple[type, Priority], deque[Item]] = {}
+        self._size = self._unfinished = 0
+        # Apart from the numbers of a supervisor's other work, with which these are compared.
+        self._numbers = count(-(2**62))
+        lock = threading.RLock()
+        self._changed, self._finished = threading.Condition(lock), threading.Condition(lock)
+        self._check: Callable[[type], object] | None = None
+        self._wake: Callable[[], None] | None = None
+
+    def put(self, work: Work[Any], timeout: Duration | None = None) -> None:
+        """Add `work`, waiting for room. Raises `queue.Full` after `timeout`."""
+        if not isinstance(work, Work):
+            raise TypeError(f"Expected Work, not {type(work).__name__}. Wrap it: Work(value).")
+        if self._check:
+            self._check(type(work))
+        with self._changed:
+            if not self._changed.wait_for(self._has_room, optional_seconds(timeout, "timeout")):
+                raise Full(f"The queue still holds its limit of {self.max_size} items.")
+            item = Item(work, next(self._numbers), monotonic())
+            item.queued = True
+            self._line_of(work).append(item)
+            self._size += 1
+            self._unfinished += 1
+            self._changed.notify_all()
+        if self._wake:
+            self._wake()
+
+    def get(self, timeout: Duration | None = None) -> Work[Any]:
+        """Remove the next item, waiting for one. Raises `queue.Empty` after `timeout`."""
+        with self._changed:
+            if not self._changed.wait_for(self.__len__, optional_seconds(timeout, "timeout")):
+                raise Empty("The queue is empty.")
+            [item] = self._take(1, {cls for cls, _ in self._lines})
+            self._finish(1)
+            return item.work
+
+    def join(self, timeout: Duration | None = None) -> None:
+        """Wait until all that was put has its result. Raises `TimeoutError` after `timeout`."""
+        with self._finished:
+            patience = optional_seconds(timeout, "timeout")
+            if not self._finished.wait_for(lambda: not self._unfinished, patience):
+                raise TimeoutError(f"{self._unfinished} items have not finished.")
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __bool__(self) -> bool:
+        # Or `given or WorkQueue()` would drop an empty one.
+        return True
+
+    # What follows is the supervisor's side.
+
+    def _attach(self, check: Callable[[type], object], wake: Callable[[], None]) -> None:
+        with self._changed:
+            for cls, _ in self._lines:
+                check(cls)
+            self._check, self._wake = check, wake
+
+    def _take(self, most: int, classes: Container[type]) -> list[Item]:
+        now = monotonic()
+
+        def rank(line: deque[Item]) -> tuple[int, int]:
+            item = line[0]
+            level: int = item.work.priority
+            if self.aging and level > Priority.HIGH:
+                level = max(Priority.HIGH, level - int((now - item.ready_at) / self.aging))
+            return level, item.number
+
+        items: list[Item] = []
+        with self._changed:
+            lines = [line for (cls, _), line in self._lines.items() if line and cls in classes]
+            while lines and len(items) < most:
+                line = lines[0] if len(lines) == 1 else min(lines, key=rank)
+                items.append(line.popleft())
+                if not line:
+                    lines.remove(line)
+            self._size -= len(items)
+            self._changed.notify_all()
+        return items
+
+    def _restore(self, items: list[Item]) -> None:
+        with self._changed:
+            for item in sorted(items, key=attrgetter("number"), reverse=True):
+                self._line_of(item.work).appendleft(item)
+            self._size += len(items)
+            self._changed.notify_all()
+
+    def _finish(self, count: int) -> None:
+        with self._finished:
+            self._unfinished -= count
+            if not self._unfinished:
+                self._finished.notify_all()
+
+    def _has_room(self) -> bool:
+        return self.max_size is None or self._size < self.max_size
+
+    def _line_of(self, work: Work[Any]) -> deque[Item]:
+        return self._lines.setdefault((type(work), work.priority), deque())

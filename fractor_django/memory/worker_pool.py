@@ -1,0 +1,47 @@
+"""Says which worker runs on how many processes."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+from fractor_django.core.durations import optional_seconds
+from fractor_django.core.exceptions import DefinitionError
+from fractor_django.core.retry import Retry
+from fractor_django.core.worker import Worker
+
+
+@dataclass(frozen=True, eq=False)
+class WorkerPool:
+    """`processes` (default: one per usable CPU) of `threads` slots, each with `worker(**kwargs)`.
+
+    A process is replaced after `max_items` items, or once it holds more than `max_memory_mb`.
+    """
+
+    worker: type[Worker[Any, Any]]
+    processes: int | None = None
+    threads: int = 1
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    _: KW_ONLY
+    max_items: int | None = None
+    max_memory_mb: int | None = None
+
+    def __post_init__(self) -> None:
+        worker = self.worker
+        if not (isinstance(worker, type) and issubclass(worker, Worker)):
+            raise TypeError(f"WorkerPool takes a subclass of Worker, not {worker!r}.")
+        for name in ("processes", "threads", "max_items", "max_memory_mb"):
+            value = getattr(self, name)
+            unset = value is None and name != "threads"
+            if not unset and not (isinstance(value, int) and value >= 1):
+                raise ValueError(f"{name} must be a whole number, 1 or more, not {value!r}.")
+        if not isinstance(self.kwargs, Mapping):
+            raise TypeError(f"kwargs must be a dict, not {self.kwargs!r}.")
+        for name in ("limit", "atomic"):
+            if getattr(worker, name):
+                raise DefinitionError(
+                    f"{worker.__name__} declares `{name}`, which needs the database. "
+                    f"Use {worker.__name__}.enqueue(), or a subclass without it."
+                )
+        if not isinstance(worker.retry, Retry | None):
+            raise DefinitionError(f"{worker.__name__}.retry must be a Retry, not {worker.retry!r}.")
+        optional_seconds(worker.timeout, f"{worker.__name__}.timeout")
