@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache, reduce
 from operator import or_
 from types import UnionType
-from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Any, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
 from .exceptions import DefinitionError
 from .result import WorkResult
@@ -28,8 +28,14 @@ class Signature:
     work_class: type[Work[Any]] = Work
 
 
-@cache
 def worker_signature(worker: type[Worker[Any, Any]]) -> Signature:
+    """What `worker` takes and gives."""
+    # mypy does not take a class of workers for hashable, and would say so to every caller.
+    return _worker_signature(cast(type, worker))
+
+
+@cache
+def _worker_signature(worker: type[Worker[Any, Any]]) -> Signature:
     declared_input, declared_output = _parameters(worker, Worker) or (Any, Any)
     annotation = _argument_hint(worker.process)
     work_class = get_origin(annotation) or annotation

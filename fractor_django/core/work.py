@@ -25,6 +25,11 @@ class Priority(IntEnum):
         return cls.__members__.get(value.upper()) if isinstance(value, str) else None
 
 
+# Looking a member up on its enum costs as much as the rest of `Work.__init__`.
+_NORMAL = Priority.NORMAL
+_set = object.__setattr__
+
+
 class Work(Generic[InputT]):
     """An immutable input for a worker. Subclass it to route work or to add behaviour."""
 
@@ -38,13 +43,12 @@ class Work(Generic[InputT]):
         priority: Priority = Priority.NORMAL,
         timeout: Duration | None = None,
     ) -> None:
-        # One is built per item, so the defaults stay on the class.
-        fields = self.__dict__
-        fields["input"] = input
-        if priority is not Priority.NORMAL:
-            fields["priority"] = Priority(priority)
+        # One is built per item, so the defaults stay on the class and no `__dict__` is made.
+        _set(self, "input", input)
+        if priority is not _NORMAL:
+            _set(self, "priority", Priority(priority))
         if timeout is not None:
-            fields["timeout"] = seconds(timeout, "timeout")
+            _set(self, "timeout", seconds(timeout, "timeout"))
 
     def __setattr__(self, name: str, value: object) -> None:
         # A subclass sets its own attributes first, and seals them with `super().__init__`.

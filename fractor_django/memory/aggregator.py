@@ -1,5 +1,6 @@
 """Keeps a batch's results."""
 
+from collections.abc import Collection
 from typing import Any
 
 from fractor_django.core.result import WorkResult
@@ -26,7 +27,8 @@ class ResultAggregator:
     def clear(self) -> None:
         """Forget every result and count."""
         self.succeeded = self.failed = 0
-        self._kept: dict[int, WorkResult[Any]] = {}
+        self._kept: list[WorkResult[Any]] = []
+        self._numbers: list[int] = []
         self._sorted: tuple[list[WorkResult[Any]], list[WorkResult[Any]]] | None = None
 
     def __repr__(self) -> str:
@@ -37,15 +39,16 @@ class ResultAggregator:
         self.failed += failed
         self.succeeded += len(items) - failed
 
-    def _keep(self, items: list[Item]) -> None:
-        self._kept.update({item.number: item.result for item in items})
+    def _keep(self, items: Collection[Item]) -> None:
+        self._kept += [item.result for item in items]
+        self._numbers += [item.number for item in items]
         self._sorted = None
 
     def _in_order(self) -> tuple[list[WorkResult[Any]], list[WorkResult[Any]]]:
         if self._sorted is None:
-            kept = [self._kept[number] for number in sorted(self._kept)]
-            self._sorted = (
-                [result for result in kept if result.error is None],
-                [result for result in kept if result.error is not None],
-            )
+            places = sorted(range(len(self._numbers)), key=self._numbers.__getitem__)
+            kept = list(map(self._kept.__getitem__, places))
+            errors = [result for result in kept if result.error is not None] if self.failed else []
+            successes = [result for result in kept if result.error is None] if errors else kept
+            self._sorted = successes, errors
         return self._sorted

@@ -5,7 +5,6 @@ from time import monotonic
 
 from fractor_django.core.exceptions import WorkerStartError
 from fractor_django.pool.loop import EXIT_SECONDS, Loop
-from fractor_django.pool.pace import CHUNK_SECONDS
 
 from .aggregator import ResultAggregator
 from .intake import Intake
@@ -14,9 +13,6 @@ from .station import Station
 from .status import Status
 
 logger = logging.getLogger("fractor_django")
-
-# Nobody waits for one result of a batch, so the supervisor can be woken less often.
-_BATCH_CHUNK_SECONDS = 0.025
 
 
 class Crew:
@@ -47,7 +43,7 @@ class Crew:
             self._proven.clear()
             try:
                 for station in self._stations:
-                    station.open(loop, CHUNK_SECONDS if self._continuous else _BATCH_CHUNK_SECONDS)
+                    station.open(loop, batch=not self._continuous)
                     station.pool.dispatch()
             except BaseException:
                 loop.close(0)
@@ -86,7 +82,7 @@ class Crew:
         for station in self._stations:
             for item in station.pool.withdraw():
                 assert isinstance(item, Item)
-                station.add(item)
+                station.waiting.add(item)
 
     def collect(self) -> list[Item]:
         return [item for station in self._stations for item in station.collect()]

@@ -1,6 +1,9 @@
 """The child's side: one worker instance, and the items of its slot."""
 
+import os
+import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from fractor_django.core.attempt import Attempts
@@ -10,15 +13,24 @@ from fractor_django.core.worker import Worker
 from fractor_django.pool.child import Channel, Handler
 from fractor_django.pool.inheritance import drop_broken_connections
 
-from .transit import cannot_travel, pack_failure, pack_value, unpack_work
+from .transit import SCALARS, cannot_travel, pack_failure, pack_value, unpack_work
 
 
 class WorkerHandler(Handler):
     """Answers with a packed value, or with (packed failure, covered by `retry`, seconds asked)."""
 
     def __init__(
-        self, worker: type[Worker[Any, Any]], kwargs: Mapping[str, Any], channel: Channel
+        self,
+        worker: type[Worker[Any, Any]],
+        kwargs: Mapping[str, Any],
+        batch: bool,
+        channel: Channel,
     ) -> None:
+        if batch and sys.platform == "linux":
+            # Its share of the CPU is the same, but on waking it does not push the supervisor aside.
+            with suppress(OSError):
+                if os.sched_getscheduler(0) == os.SCHED_OTHER:
+                    os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         self._worker = worker(**kwargs)
         self._retry = worker.retry
         self._process = self._worker.process
@@ -30,6 +42,8 @@ class WorkerHandler(Handler):
         except Exception as error:
             return self._failure(cannot_travel("input", error))
         value = self._attempts.run(self._process, work)
+        if type(value) in SCALARS:
+            return value
         if isinstance(value, WorkResult):
             drop_broken_connections()
             return self._failure(value)

@@ -87,7 +87,7 @@ class Intake:
             if item.queued and not (item.failures or item.crashes or item.alone):
                 fresh.append(item)
             else:
-                station.add(item)
+                station.waiting.add(item)
         if fresh and self.queue is not None:
             self.queue._restore(fresh)
 
@@ -109,7 +109,7 @@ class Intake:
     def _admit_arrivals(self) -> None:
         for _ in range(len(self._arrivals)):
             station, item = self._arrivals.popleft()
-            station.add(item)
+            station.waiting.add(item)
 
     def _read_sources(self) -> bool:
         """Read the oldest source of each pool, and return whether any was read."""

@@ -12,7 +12,8 @@ UNPACKED: Any = object()
 class Item(Task):
     """`number` is its place in the input, and `ready_at` when it began to wait."""
 
-    payload = UNPACKED
+    __slots__ = ("duration", "ended", "number", "outcome", "payload", "ready_at", "result", "work")
+
     kind = None
     failures = 0
     crashes = 0
@@ -20,7 +21,10 @@ class Item(Task):
     queued = False
     result: WorkResult[Any]
 
-    def __init__(self, work: Work[Any], number: int, ready_at: float) -> None:
+    def __init__(
+        self, work: Work[Any], number: int, ready_at: float, payload: Any = UNPACKED
+    ) -> None:
+        self.payload = payload
         self.work = work
         self.number = number
         self.ready_at = ready_at

@@ -1,6 +1,8 @@
 """Reads an iterable of work a little ahead of the pools."""
 
+import sys
 from collections.abc import Iterator
+from itertools import islice
 from time import monotonic
 from typing import Any
 
@@ -8,6 +10,7 @@ from fractor_django.core.work import Priority, Work
 
 from .item import Item
 from .routing import Routes
+from .transit import SCALARS
 
 # Priorities can only be honoured among the items that have been read.
 _AHEAD_ITEMS = 1000
@@ -16,6 +19,8 @@ _AHEAD_BYTES = 32 * 2**20
 _SLICE_SECONDS = 0.005
 # Where work is routed, one pool's items pile up while another's are looked for.
 _PILE_LIMIT = 20_000
+_SMALL = SCALARS - {str}
+_SHORT = 1000
 
 
 class Source:
@@ -37,7 +42,7 @@ class Source:
         for station in self.routes.stations:
             waiting = station.waiting
             # What was added after this source does not count against it.
-            overtaken = waiting and waiting[0] > last
+            overtaken = (waiting.first() or last) > last
             held = (0 if overtaken else len(waiting)) + len(station.delayed)
             if held >= _PILE_LIMIT:
                 return 0
@@ -47,28 +52,37 @@ class Source:
         return wanted
 
     def read(self, wanted: int) -> None:
-        routes, start = self.routes, self._first + self.count
-        number, last = start, start + wanted
-        size = 0
-        deadline = monotonic() + _SLICE_SECONDS
+        routes, first = self.routes, self._first + self.count
+        only, *others = routes.stations
+        # Work with nothing to route, rank, time or pickle takes a shorter way.
+        plain_class = Work if not others and only.timeout is None else None
+        normal = Priority.NORMAL
+        plain: list[Item] = []
+        number, size = first - 1, 0
+        now = monotonic()
+        deadline = now + _SLICE_SECONDS
         try:
-            for work in self.works:
-                station = routes[type(work)]
+            for number, work in enumerate(islice(self.works, wanted), first):
                 now = monotonic()
-                item = Item(work, number, now)
-                number += 1
+                if type(work) is plain_class and work.priority is normal and work.timeout is None:
+                    input = work.input
+                    if type(input) in _SMALL or (type(input) is str and len(input) < _SHORT):
+                        plain.append(Item(work, number, now, input))
+                        if now > deadline:
+                            break
+                        continue
+                station, item = routes[type(work)], Item(work, number, now)
                 if station.pack(item):
-                    station.add(item)
-                    if type(item.payload) in (bytes, str):
-                        size += len(item.payload)
-                if number == last or now > deadline or size > _AHEAD_BYTES:
+                    station.waiting.add(item)
+                    size += sys.getsizeof(item.payload)
+                if now > deadline or size > _AHEAD_BYTES:
                     break
             else:
-                self.exhausted = True
-                return
+                self.exhausted = number + 1 - first < wanted
         finally:
-            self.count += number - start
-        self._last_priority = work.priority
-        count = number - start
-        slow = count < 3 and now - deadline > -_SLICE_SECONDS / 2
-        self._ahead = 0 if slow else min(_AHEAD_ITEMS, _AHEAD_BYTES * count // (size + 1))
+            only.waiting.extend(plain)
+            self.count = number + 1 - self._first
+        if count := number + 1 - first:
+            self._last_priority = work.priority
+            slow = count < 3 and deadline - now < _SLICE_SECONDS / 2
+            self._ahead = 0 if slow else min(_AHEAD_ITEMS, _AHEAD_BYTES * count // (size + 1))

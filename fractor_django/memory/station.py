@@ -3,6 +3,7 @@
 import pickle
 from functools import partial
 from heapq import heappop, heappush
+from operator import attrgetter
 from time import monotonic
 from typing import Any, cast
 
@@ -11,14 +12,20 @@ from fractor_django.core.exceptions import WorkerStartError
 from fractor_django.core.result import WorkResult
 from fractor_django.pool.inheritance import inherited_setup
 from fractor_django.pool.loop import Loop
+from fractor_django.pool.pace import CHUNK_SECONDS
 from fractor_django.pool.pool import Pool
 from fractor_django.pool.process import usable_cpus
 from fractor_django.pool.task import Lost
 
 from .handler import WorkerHandler
 from .item import UNPACKED, Item
-from .transit import cannot_travel, pack_work, unpack_failure
+from .line import Line
+from .transit import SCALARS, cannot_travel, pack_work, unpack_failure, unpack_value
 from .worker_pool import WorkerPool
+
+# Nobody waits for one result of a batch, so the supervisor can be woken less often.
+_BATCH_CHUNK_SECONDS = 0.025
+_DURATION = attrgetter("duration")
 
 
 class Station:
@@ -30,29 +37,30 @@ class Station:
         self.spec = spec
         self.name = spec.worker.__name__
         self.processes = spec.processes or usable_cpus()
-        #: A heap of (priority, number, item).
-        self.waiting: list[tuple[int, int, Item]] = []
+        self.waiting = Line()
         #: A heap of (when due, number, item).
         self.delayed: list[tuple[float, int, Item]] = []
         self.start_failures: list[str] = []
         self.busy_seconds = 0.0
-        self._timeout = optional_seconds(spec.worker.timeout, "timeout")
+        self.timeout = optional_seconds(spec.worker.timeout, "timeout")
         self._refused: list[Item] = []
+        self._retried = False
 
-    def open(self, loop: Loop, chunk_seconds: float) -> None:
+    def open(self, loop: Loop, batch: bool) -> None:
         spec = self.spec
         self.start_failures.clear()
         try:
             self.pool = Pool(
                 loop,
-                partial(WorkerHandler, spec.worker, dict(spec.kwargs)),
+                partial(WorkerHandler, spec.worker, dict(spec.kwargs), batch),
                 processes=self.processes,
                 threads=spec.threads,
                 prepare=inherited_setup(),
                 max_items=spec.max_items,
                 max_memory_mb=spec.max_memory_mb,
                 on_start_failure=self.start_failures.append,
-                chunk_seconds=chunk_seconds,
+                chunk_seconds=_BATCH_CHUNK_SECONDS if batch else CHUNK_SECONDS,
+                uniform=True,
             )
         except (pickle.PicklingError, AttributeError, TypeError) as error:
             raise WorkerStartError(
@@ -68,9 +76,6 @@ class Station:
         """How many more items it could start on now."""
         return max(0, self.pool.demand() - len(self.waiting))
 
-    def add(self, item: Item) -> None:
-        heappush(self.waiting, (item.work.priority, item.number, item))
-
     def pack(self, item: Item) -> bool:
         """Make the item ready for the pool, or fail it."""
         work = item.work
@@ -79,7 +84,7 @@ class Station:
         except Exception as error:
             self.refuse(item, cannot_travel("input", error))
             return False
-        item.timeout = self._timeout if work.timeout is None else work.timeout
+        item.timeout = self.timeout if work.timeout is None else work.timeout
         return True
 
     def refuse(self, item: Item, result: WorkResult[Any]) -> None:
@@ -89,18 +94,9 @@ class Station:
     def feed(self) -> None:
         """Hand the pool as much as it can use, the most urgent first."""
         while self.delayed and self.delayed[0][0] <= monotonic():
-            self.add(heappop(self.delayed)[2])
-        waiting = self.waiting
-        if not waiting:
-            return
-        count = min(self.pool.demand(), len(waiting))
-        if count * 16 > len(waiting):
-            # Far cheaper than so many pops, and a sorted list is a heap.
-            waiting.sort()
-            entries, waiting[:count] = waiting[:count], []
-        else:
-            entries = [heappop(waiting) for _ in range(count)]
-        self.hand_over([item for _, _, item in entries])
+            self.waiting.add(heappop(self.delayed)[2])
+        if self.waiting:
+            self.hand_over(self.waiting.take(self.pool.demand()))
 
     def hand_over(self, items: list[Item]) -> None:
         self.pool.backlog.extend(
@@ -125,33 +121,31 @@ class Station:
     def collect(self) -> list[Item]:
         """The items that have ended for good, each with its `result`."""
         ended, self._refused = self._refused, []
-        busy = 0.0
-        for item in cast(list[Item], self.pool.take_finished()):
-            busy += item.duration
+        finished = cast(list[Item], self.pool.take_finished())
+        self.busy_seconds += sum(map(_DURATION, finished))
+        blank = WorkResult.__new__
+        for item in finished:
             outcome = item.outcome
-            kind = type(outcome)
             result: WorkResult[Any] | None
-            if kind is bytes:
-                try:
-                    result = WorkResult(pickle.loads(outcome))
-                except Exception as error:
-                    result = cannot_travel("result", error)
-            elif kind is tuple or kind is Lost:
-                if (result := self._failed(item)) is None:
-                    continue
-            else:
-                result = WorkResult(outcome)
-            result.work, result.duration = item.work, item.duration
-            if item.failures or item.crashes:
-                result.attempt = item.failures + item.crashes + 1
+            if type(outcome) in SCALARS:
+                # Twice as fast as the constructor, in the loop that bounds a batch's speed.
+                result = blank(WorkResult)
+                result.result = outcome
+            elif type(outcome) is bytes:
+                result = unpack_value(outcome)
+            elif (result := self._failed(item)) is None:
+                continue
+            result.work = item.work
+            result.duration = item.duration
             item.result = result
             ended.append(item)
-        self.busy_seconds += busy
+        if self._retried:
+            for item in ended:
+                item.result.attempt = item.failures + item.crashes + 1
         return ended
 
     def take_unfinished(self) -> list[Item]:
-        items = [entry[2] for entry in (*self.waiting, *self.delayed)]
-        self.waiting.clear()
+        items = self.waiting.take(len(self.waiting)) + [item for _, _, item in self.delayed]
         self.delayed.clear()
         return items + cast(list[Item], self.pool.withdraw())
 
@@ -174,6 +168,7 @@ class Station:
                 return result
             item.failures += 1
             after = retry.wait_after(item.failures)
+        self._retried = True
         item.ready_at = item.ended + after
         heappush(self.delayed, (item.ready_at, item.number, item))
         return None

@@ -16,6 +16,7 @@ from fractor_django.core.work import Work
 
 from .aggregator import ResultAggregator
 from .crew import Crew
+from .garbage import collecting_seldom
 from .intake import Intake, WorkSource
 from .item import Item
 from .routing import Destination
@@ -141,6 +142,8 @@ class Supervisor:
         with ExitStack() as stack:
             stack.callback(self._running.release)
             stack.enter_context(handling_signals(self._on_signal, self.status))
+            if not self.continuous:
+                stack.enter_context(collecting_seldom())
             show = stack.enter_context(self._progress_bar()) if progress else None
             self._signalled = False
             self._crew.open()
@@ -222,7 +225,7 @@ class Supervisor:
 
     def _keep_undelivered(self) -> None:
         if not self.continuous:
-            self.results._keep(list(self._undelivered))
+            self.results._keep(self._undelivered)
         self._undelivered.clear()
 
     def _on_signal(self) -> None:

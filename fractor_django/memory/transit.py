@@ -12,18 +12,18 @@ from fractor_django.core.attempt import raised
 from fractor_django.core.errors import ErrorCategory, Severity
 from fractor_django.core.exceptions import PayloadError, RemoteError
 from fractor_django.core.result import WorkResult, text_of
-from fractor_django.core.work import Work
+from fractor_django.core.work import Priority, Work
 
-_SCALARS = frozenset({int, float, str, bool, type(None)})
+SCALARS = frozenset({int, float, str, bool, type(None)})
 _PROTOCOL = pickle.HIGHEST_PROTOCOL
 _TEXTS = ("error_class", "error_message", "error_code", "traceback")
 
 
 def pack_work(work: Work[Any]) -> Any:
-    if type(work) is not Work or len(work.__dict__) > 1:
+    if type(work) is not Work or work.priority is not Priority.NORMAL or work.timeout is not None:
         return pickle.dumps(work, _PROTOCOL)
     input = work.input
-    return input if type(input) in _SCALARS else pickle.dumps((input,), _PROTOCOL)
+    return input if type(input) in SCALARS else pickle.dumps((input,), _PROTOCOL)
 
 
 def unpack_work(payload: Any) -> Work[Any]:
@@ -33,8 +33,15 @@ def unpack_work(payload: Any) -> Work[Any]:
     return Work(work[0]) if type(work) is tuple else work
 
 
-def pack_value(value: Any) -> Any:
-    return value if type(value) in _SCALARS else pickle.dumps(value, _PROTOCOL)
+def pack_value(value: Any) -> bytes:
+    return pickle.dumps(value, _PROTOCOL)
+
+
+def unpack_value(data: bytes) -> WorkResult[Any]:
+    try:
+        return WorkResult(pickle.loads(data))
+    except Exception as error:
+        return cannot_travel("result", error)
 
 
 def pack_failure(result: WorkResult[Any]) -> tuple[Any, ...]:

@@ -1,6 +1,7 @@
 """Decides which slot gets which tasks, and how many at a time."""
 
 from collections import deque
+from itertools import islice
 from time import monotonic
 
 from .loop import Loop
@@ -20,9 +21,12 @@ class Feeder:
         children: list[Child],
         pace: Pace,
         max_items: int | None,
+        uniform: bool,
     ) -> None:
         self._loop, self._backlog, self._children = loop, backlog, children
         self._pace, self._max_items = pace, max_items
+        #: Whether any task may share a chunk with any other, so that none need be looked at.
+        self.uniform = uniform
 
     def feed(self) -> None:
         children = [child for child in self._children if child.ready]
@@ -82,15 +86,21 @@ class Feeder:
         size = min(size, len(backlog) // (len(self._children) * len(child.slots)) + 1)
         if self._max_items:
             size = min(size, self._max_items - child.tasks_sent)
-        kind, group, lanes = first.kind, first.group, first.lanes
-        for _ in range(size - 1):
-            task = backlog[0]
-            if task.kind != kind or task.alone or task.unchunked:
-                break
-            if task.group != group or task.lanes != lanes:
-                break
-            chunk.append(backlog.popleft())
+        take = backlog.popleft
+        chunk += [take() for _ in range(size - 1 if self.uniform else self._alike(first, size - 1))]
         (child.slots[0] if first.alone else slot).send(chunk)
         child.tasks_sent += len(chunk)
         if self._max_items and child.tasks_sent >= self._max_items:
             child.retiring = True
+
+    def _alike(self, first: Task, most: int) -> int:
+        """How many tasks at the front of the backlog may share a chunk with `first`."""
+        kind, group, lanes = first.kind, first.group, first.lanes
+        count = 0
+        for task in islice(self._backlog, max(most, 0)):
+            if task.kind != kind or task.alone or task.unchunked:
+                break
+            if task.group != group or task.lanes != lanes:
+                break
+            count += 1
+        return count

@@ -28,7 +28,8 @@ class Pool:
     """Put tasks on `backlog`, turn the loop, and take them from `take_finished()`.
 
     `prepare` runs once in each child, before `factory` is unpickled. A child that fails to start
-    is replaced with back-off, and the reason goes to `on_start_failure`.
+    is replaced with back-off, and the reason goes to `on_start_failure`. `uniform` promises that
+    the caller gives no task a `kind` or a `group`, nor makes one `alone` or `unchunked`.
     """
 
     def __init__(
@@ -44,12 +45,13 @@ class Pool:
         start_timeout: float | None = None,
         on_start_failure: Callable[[str], None] = logger.error,
         chunk_seconds: float = CHUNK_SECONDS,
+        uniform: bool = False,
     ) -> None:
         self.processes, self.threads = processes, threads
         self.backlog: deque[Task] = deque()
         self.children: list[Child] = []
         self.pace = Pace(chunk_seconds)
-        self._feeder = Feeder(loop, self.backlog, self.children, self.pace, max_items)
+        self._feeder = Feeder(loop, self.backlog, self.children, self.pace, max_items, uniform)
         self._loop = loop
         self._recipe = [pickle.dumps(prepare), pickle.dumps(factory)]
         self._max_memory_mb = max_memory_mb
@@ -137,8 +139,13 @@ class Pool:
         """How long the loop may sleep before this pool needs a look."""
         if self._finished:
             return 0
-        if any(len(slot.tasks) + len(slot.held) > 1 for slot in self.slots()):
-            return STALL_SECONDS
+        chunks = [slot.since for slot in self.slots() if len(slot.tasks) + len(slot.held) > 1]
+        if chunks:
+            now = monotonic()
+            stalls = [since + STALL_SECONDS - now for since in chunks if since is not None]
+            soonest = min((wait for wait in stalls if wait > 0), default=STALL_SECONDS)
+            self._next_inspection = min(self._next_inspection, now + soonest)
+            return soonest
         settled = len(self.children) >= self.processes and all(
             child.ready and child.idle and not child.retiring for child in self.children
         )
@@ -159,7 +166,8 @@ class Pool:
     def _read(self, slots: list[Slot]) -> None:
         for slot in slots:
             finished, again = slot.read()
-            for kind, tasks in groupby(finished, _KIND):
+            alike = finished and self._feeder.uniform
+            for kind, tasks in [(None, finished)] if alike else groupby(finished, _KIND):
                 durations = list(map(_DURATION, tasks))
                 self.pace.observe(kind, len(durations), sum(durations))
                 self._last_kind = kind
@@ -170,6 +178,8 @@ class Pool:
 
     def _requeue(self, tasks: list[Task]) -> None:
         self.backlog.extendleft(reversed(tasks))
+        if self._feeder.uniform and any(task.alone or task.unchunked for task in tasks):
+            self._feeder.uniform = False
 
     def _note_readiness(self, child: Child) -> None:
         if not child.ready and all(slot.ready for slot in child.slots):
@@ -247,7 +257,7 @@ class Pool:
                 task.outcome, task.duration, task.ended = verdicts[task], now - (since or now), now
                 self._finished.append(task)
             else:
-                self.backlog.appendleft(task)
+                self._requeue([task])
 
     def _note_start_failure(self, child: Child, ending: str) -> None:
         reasons = [slot.start_error for slot in child.slots if slot.start_error]

@@ -91,11 +91,13 @@ class Slot:
         maybe_blocked = len(self._unread) > max(known, select.PIPE_BUF)
         finished: list[Task] = []
         again: list[Task] = []
+        answered = self.tasks.popleft
         for kind, time, duration, body in wire.take_frames(self._unread):
             if kind <= wire.HELD:
-                task = self.tasks.popleft()
-                task.outcome, task.duration, task.ended = body, duration, time
-                self.since = time
+                task = answered()
+                task.outcome = body
+                task.duration = duration
+                task.ended = self.since = time
                 (self.held if kind else finished).append(task)
             elif kind == wire.CHUNK_END:
                 (finished if body else again).extend(self.held)

@@ -1,0 +1,26 @@
+"""Keeps the garbage collector from taking a third of a fast batch's time."""
+
+import gc
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_ALLOCATIONS = 50_000
+
+
+@contextmanager
+def collecting_seldom() -> Iterator[None]:
+    """The items in flight outnumber the usual threshold, and would be scanned again and again."""
+    before = gc.get_threshold()
+    # The setting is the whole process's, so only one thread may save and restore it.
+    if (
+        threading.current_thread() is not threading.main_thread()
+        or not 0 < before[0] < _ALLOCATIONS
+    ):
+        yield
+        return
+    gc.set_threshold(_ALLOCATIONS)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)

@@ -1,0 +1,49 @@
+"""The items that wait for one pool, in the order in which they will start."""
+
+from bisect import insort
+from collections import deque
+from operator import attrgetter
+
+from fractor_django.core.work import Priority
+
+from .item import Item
+
+_NUMBER = attrgetter("number")
+
+
+class Line:
+    """Ordered by priority, then by number. Items mostly come in order, and that is cheapest."""
+
+    def __init__(self) -> None:
+        self._levels: list[deque[Item]] = [deque() for _ in Priority]
+
+    def __len__(self) -> int:
+        return sum(map(len, self._levels))
+
+    def add(self, item: Item) -> None:
+        level = self._levels[item.work.priority]
+        if not level or level[-1].number < item.number:
+            level.append(item)
+        else:
+            insort(level, item, key=_NUMBER)
+
+    def extend(self, items: list[Item]) -> None:
+        """Add items of normal priority whose numbers rise."""
+        level = self._levels[Priority.NORMAL]
+        if items and level and level[-1].number > items[0].number:
+            for item in items:
+                self.add(item)
+        else:
+            level.extend(items)
+
+    def first(self) -> tuple[int, int] | None:
+        """The priority and number of the next item."""
+        return next(((n, level[0].number) for n, level in enumerate(self._levels) if level), None)
+
+    def take(self, most: int) -> list[Item]:
+        items: list[Item] = []
+        for level in self._levels:
+            if count := min(most - len(items), len(level)):
+                take = level.popleft
+                items += [take() for _ in range(count)]
+        return items
