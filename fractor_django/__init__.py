@@ -16,6 +16,7 @@ from .core.exceptions import (
     WorkflowFailed,
 )
 from .core.limit import Breaker, Limit
+from .core.queue import Queue
 from .core.result import WorkResult
 from .core.retry import Retry
 from .core.work import Priority, Work
@@ -27,10 +28,16 @@ from .memory.server import ContinuousServer
 from .memory.supervisor import Supervisor
 from .memory.work_queue import WorkQueue
 from .memory.worker_pool import WorkerPool
+from .workflow.context import Context, LazyOutput, current_context
+from .workflow.job import Job, job
+from .workflow.states import ItemState, JobState, RunState
+from .workflow.tolerate import Tolerate
+from .workflow.workflow import Workflow
 
 __all__ = [
     "Breaker",
     "BusinessError",
+    "Context",
     "ContextError",
     "ContinuousServer",
     "Cron",
@@ -38,24 +45,34 @@ __all__ = [
     "ErrorCategory",
     "ErrorReporter",
     "Interrupted",
+    "ItemState",
+    "Job",
+    "JobState",
     "JobTimeout",
+    "LazyOutput",
     "Limit",
     "PayloadError",
     "PerformanceMonitor",
     "Priority",
     "ProcessCrashed",
+    "Queue",
     "RemoteError",
     "ResultAggregator",
     "Retry",
     "RetryLater",
+    "RunState",
     "Severity",
     "Supervisor",
+    "Tolerate",
     "Work",
     "WorkQueue",
     "WorkResult",
     "Worker",
     "WorkerPool",
     "WorkerStartError",
+    "Workflow",
     "WorkflowFailed",
+    "current_context",
+    "job",
     "register_error",
 ]

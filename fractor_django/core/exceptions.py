@@ -27,7 +27,7 @@ class RetryLater(Exception):
         super().__init__(self.after)
 
 
-class PayloadError(ValueError):
+class PayloadError(ValueError, TypeError):
     """A value cannot be stored so that it comes back equal. The message names its path."""
 
 
@@ -35,7 +35,7 @@ class DefinitionError(TypeError):
     """A worker or workflow is declared wrongly. The message names the jobs and the fix."""
 
 
-class ContextError(RuntimeError):
+class ContextError(RuntimeError, LookupError):
     """A job asked its context for something that it cannot have."""
 
 

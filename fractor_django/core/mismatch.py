@@ -4,6 +4,7 @@ import dataclasses
 import math
 import reprlib
 from collections.abc import Callable, Mapping
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -62,6 +63,9 @@ def _same_shape(value: Any, echo: Any) -> bool:
 
 def _equal(value: Any, echo: Any) -> bool:
     try:
+        if isinstance(value, datetime) and isinstance(echo, datetime):
+            # In an hour that the clocks repeat or skip, `==` is false across time zones.
+            return not value - echo
         return bool(value == echo)
     except Exception:
         return False

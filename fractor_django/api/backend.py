@@ -1,0 +1,31 @@
+"""The backend that the lower layers call."""
+
+from . import enqueue, inline, operating, queue, reading
+
+
+class DatabaseBackend:
+    enqueue_many = staticmethod(enqueue.enqueue_many)
+    start_run = staticmethod(enqueue.start_run)
+    start_runs = staticmethod(enqueue.start_runs)
+    enqueue = staticmethod(enqueue.enqueue)
+    run_here = staticmethod(inline.run_here)
+
+    wait = staticmethod(reading.wait)
+    item_input = staticmethod(reading.item_input)
+    item_result = staticmethod(reading.item_result)
+    run_view = staticmethod(reading.run_view)
+
+    cancel_items = staticmethod(operating.cancel_items)
+    cancel_run = staticmethod(operating.cancel_run)
+    replay = staticmethod(operating.replay_letters)
+    replay_with = staticmethod(operating.replay_with)
+    discard = staticmethod(operating.discard)
+    rerun_from = staticmethod(operating.rerun_from)
+
+    set_paused = staticmethod(queue.set_paused)
+    paused_queues = staticmethod(queue.paused_names)
+    all_queues = staticmethod(queue.all_names)
+    queue_size = staticmethod(queue.size)
+    queue_latency = staticmethod(queue.latency)
+    clear_queue = staticmethod(queue.clear)
+    queue_workflows = staticmethod(queue.workflows_on)

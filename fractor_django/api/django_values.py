@@ -1,0 +1,38 @@
+"""Teaches the codec Django's value types."""
+
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.db import router
+from django.db.models import Model, QuerySet
+from django.utils.functional import Promise
+
+from fractor_django.core.codec import ValueType, register_value_type
+
+
+def register() -> None:
+    register_value_type(Model, ValueType(_key_of, _load, _stand_in))
+    register_value_type(QuerySet, ValueType(_refuse_queryset, _load, _stand_in))
+    register_value_type(Promise, ValueType(str, lambda cls, raw: raw, lambda cls, raw: raw))
+
+
+def _key_of(instance: Model) -> Any:
+    if instance.pk is None or instance._state.adding:
+        raise ValueError(f"this {type(instance).__name__} is not saved. Save it first")
+    return instance.pk
+
+
+def _load(model: type[Model], key: Any) -> Model:
+    # From the primary: a replica may not have the row yet.
+    return model._base_manager.using(router.db_for_write(model)).get(pk=key)
+
+
+def _stand_in(model: type[Model], key: Any) -> Model:
+    try:
+        return model(pk=model._meta.pk.to_python(key))
+    except ValidationError as error:
+        raise TypeError(f"Expected a saved {model.__name__}") from error
+
+
+def _refuse_queryset(queryset: QuerySet[Any]) -> Any:
+    raise ValueError("a QuerySet is a query, and no value. Pass list(queryset), or its keys")

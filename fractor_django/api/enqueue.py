@@ -1,0 +1,145 @@
+"""Enqueues workers' items and workflows' runs."""
+
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from functools import cache
+from typing import Any
+
+from django.db.models.base import ModelState
+
+from fractor_django.core.backend import BatchOptions, EnqueueOptions
+from fractor_django.core.exceptions import PayloadError
+from fractor_django.core.work import Work
+from fractor_django.models import WorkflowRun, WorkItem
+from fractor_django.registry import registry
+from fractor_django.store import enqueue as store
+from fractor_django.store import runs
+from fractor_django.store.connect import database
+from fractor_django.store.database import Database
+from fractor_django.store.limits import encode_limits
+from fractor_django.store.settle import Settlement
+from fractor_django.workflow.routine import Routine
+from fractor_django.workflow.workflow import Workflow, stored_arguments
+
+from .placement import place
+
+RUNS_PER_PAGE = 1000
+
+
+def enqueue(worker: Any, input: Any, options: EnqueueOptions) -> WorkItem:
+    name = registry.name_of(worker)
+    routine, db = registry.routines[name], database()
+    placement = place(options, routine.queue, routine.priority)
+    input_json, limits_json = _encode(routine, input)
+    if placement.unique_key:
+        with db.transaction():
+            item_id, created = store.enqueue_unique(db, name, placement, input_json, limits_json)
+            item: WorkItem = WorkItem.objects.get(pk=item_id)
+        item.created = created
+        return item
+    item_id, state, created_at, due_at, expires_at = store.enqueue_one(
+        db, name, placement, input_json, limits_json
+    )
+    # Built from what is known, as reading it back would cost more than storing it did.
+    item = WorkItem.__new__(WorkItem)
+    vars(item).update(
+        _blank_item(),
+        _state=_stored_state(db),
+        id=item_id,
+        name=name,
+        state=state,
+        queue=placement.queue,
+        priority=placement.priority,
+        created_at=datetime.fromtimestamp(created_at, UTC),
+        due_at=datetime.fromtimestamp(due_at, UTC),
+        expires_at=expires_at and datetime.fromtimestamp(expires_at, UTC),
+        input_json=input_json,
+        limits_json=limits_json,
+    )
+    return item
+
+
+def enqueue_many(worker: Any, inputs: Iterable[Any], options: BatchOptions) -> int:
+    name = registry.name_of(worker)
+    routine, db = registry.routines[name], database()
+    placement = place(options, routine.queue, routine.priority, batch=True)
+    if isinstance(inputs, str | bytes):
+        raise TypeError("enqueue_many takes an iterable of inputs. For one input, use enqueue.")
+
+    def rows() -> Iterator[tuple[str, str | None]]:
+        for number, input in enumerate(inputs):
+            try:
+                yield _encode(routine, input)
+            except PayloadError as error:
+                raise PayloadError(f"Input {number}: {error} Nothing was enqueued.") from None
+
+    with db.transaction():
+        return store.enqueue_many(db, name, placement, rows())
+
+
+def start_run(workflow: Workflow, options: EnqueueOptions) -> WorkflowRun:
+    name = registry.name_of(type(workflow))
+    definition, db = registry.workflows[name], database()
+    placement = place(options, definition.queue, definition.priority)
+    with db.transaction():
+        while True:
+            if started := _start(db, name, placement, [(stored_arguments(workflow), None)]):
+                run: WorkflowRun = WorkflowRun.objects.get(pk=started[0])
+                return run
+            twins = WorkflowRun.objects.filter(
+                name=name, unique_key=placement.unique_key, finished_at=None, reopened=False
+            )
+            if twin := twins.first():
+                run = twin
+                run.created = False
+                return run
+
+
+def start_runs(cls: Any, workflows: Iterable[Any], options: BatchOptions) -> int:
+    name = registry.name_of(cls)
+    definition, db = registry.workflows[name], database()
+    placement = place(options, definition.queue, definition.priority, batch=True)
+
+    def rows() -> Iterator[tuple[str, int | None]]:
+        for workflow in workflows:
+            if type(workflow) is not cls:
+                raise TypeError(
+                    f"{cls.__name__}.enqueue_many takes its instances, not {workflow!r}."
+                )
+            yield stored_arguments(workflow), None
+
+    with db.transaction():
+        pages = store.in_pages(rows(), RUNS_PER_PAGE)
+        return sum(len(_start(db, name, placement, page)) for page in pages)
+
+
+def _start(
+    db: Database, name: str, placement: store.Placement, arguments: list[tuple[str, int | None]]
+) -> list[int]:
+    settlement = Settlement(db)
+    started = runs.start_runs(
+        settlement, name, registry.workflows[name].graph, placement, arguments
+    )
+    settlement.finish()
+    return [run_id for run_id, _ in started]
+
+
+def _encode(routine: Routine, input: Any) -> tuple[str, str | None]:
+    if isinstance(input, Work):
+        raise PayloadError("enqueue takes the input itself, not a Work. Pass priority= beside it.")
+    text = routine.input_codec.encode(input, routine.input_label)
+    return text, encode_limits(routine.limits, input) if routine.limits else None
+
+
+@cache
+def _blank_item() -> dict[str, Any]:
+    return {
+        field.attname: field.db_default if field.has_db_default() else None
+        for field in WorkItem._meta.concrete_fields
+    }
+
+
+def _stored_state(db: Database) -> ModelState:
+    state = ModelState()
+    state.adding, state.db = False, db.connection.alias
+    return state

@@ -1,0 +1,60 @@
+"""`Workflow.run()`: works one run on a pool of its own."""
+
+from collections.abc import Callable
+from typing import Any
+
+from django.core.exceptions import ImproperlyConfigured
+
+from fractor_django.conf import PoolSettings
+from fractor_django.engine.chores import Chore, ChoreThread, bound_dead_letters
+from fractor_django.engine.supervisor import DurableSupervisor
+from fractor_django.models import WorkflowRun
+from fractor_django.store.connect import database
+from fractor_django.store.runs import tree_is_idle
+from fractor_django.workflow.workflow import Workflow
+
+from .enqueue import start_run
+from .reading import refuse_in_transaction
+
+WATCH_SECONDS = 0.2
+
+
+def run_here(
+    workflow: Workflow,
+    processes: int | None = None,
+    threads: int = 1,
+    watch: Callable[[WorkflowRun], Any] | None = None,
+) -> WorkflowRun:
+    refuse_in_transaction("run()")
+    db = database()
+    if not db.shared and db.connection.is_in_memory_db():
+        raise ImproperlyConfigured(
+            "run() starts processes, which cannot reach an in-memory SQLite database. Set "
+            "DATABASES['default']['TEST'] = {'NAME': 'test.sqlite3'}, or use "
+            "fractor_django.testing.drain()."
+        )
+    run = start_run(workflow, {})
+    supervisor = DurableSupervisor(
+        [PoolSettings(processes=processes, threads=threads)],
+        only_run=run.pk,
+        is_done=lambda: tree_is_idle(database(), run.pk),
+    )
+
+    def report() -> None:
+        if watch:
+            watch(WorkflowRun.objects.get(pk=run.pk))
+
+    watcher = ChoreThread(
+        "fractor-watch", [Chore("watch a run", WATCH_SECONDS, report)], lambda: None
+    )
+    watcher.start()
+    try:
+        supervisor.run()
+    finally:
+        watcher.stop()
+        watcher.join()
+    bound_dead_letters()
+    report()
+    run.refresh_from_db()
+    run.raise_for_state()
+    return run

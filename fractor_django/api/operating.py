@@ -1,0 +1,69 @@
+"""Cancels, replays, discards and reruns. A large selection goes in pages, a transaction each."""
+
+from array import array
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from django.db.models import QuerySet
+
+from fractor_django.core.exceptions import DefinitionError, PayloadError
+from fractor_django.models import DeadLetter, WorkflowRun
+from fractor_django.registry import registry
+from fractor_django.store import cancel, replay
+from fractor_django.store.connect import transact
+from fractor_django.store.database import Database
+from fractor_django.workflow.job import JobName, name_of
+from fractor_django.workflow.routine import Routine
+from fractor_django.workflow.states import Kind
+
+PAGE = 2000
+
+
+def cancel_items(items: QuerySet[Any], kill: bool) -> int:
+    return _in_pages(items, partial(cancel.cancel_items, kill=kill))
+
+
+def cancel_run(run: WorkflowRun, kill: bool) -> bool:
+    return transact(lambda db: cancel.cancel_runs(db, [run.pk], kill)) > 0
+
+
+def replay_letters(letters: QuerySet[Any]) -> int:
+    return _in_pages(letters, replay.replay)
+
+
+def discard(letters: QuerySet[Any]) -> int:
+    return _in_pages(letters, replay.discard)
+
+
+def replay_with(letter: DeadLetter, input: Any) -> int:
+    routine = correctable_routine(letter)
+    text = routine.input_codec.encode(input, routine.input_label)
+    return transact(lambda db: replay.replay(db, [letter.pk], text))
+
+
+def correctable_routine(letter: DeadLetter) -> Routine:
+    """The routine whose `input_codec` a corrected input must pass. Raise if it takes none."""
+    routine = registry.routines.get(letter.name)
+    if routine is None:
+        raise DefinitionError(f"This host has no code named {letter.name!r} to check an input by.")
+    takes_input = routine.worker or letter.position is not None
+    if letter.kind in (Kind.PLAN, Kind.HOOK) or not takes_input:
+        raise PayloadError(
+            f"{routine.label} reads its run and has no input of its own to replace. "
+            "Replay it as it is, or start a new run with other arguments."
+        )
+    return routine
+
+
+def rerun_from(run: WorkflowRun, job: JobName) -> None:
+    transact(lambda db: replay.rerun_from(db, run.pk, name_of(job)))
+
+
+def _in_pages(items: QuerySet[Any], change: Callable[[Database, list[int]], int]) -> int:
+    """The ids are read first, so that an item which dies again meanwhile is not taken twice."""
+    ids = array("q", items.values_list("id", flat=True).iterator(PAGE))
+    return sum(
+        transact(lambda db: change(db, ids[at : at + PAGE].tolist()))  # noqa: B023
+        for at in range(0, len(ids), PAGE)
+    )

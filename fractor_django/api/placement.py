@@ -1,0 +1,49 @@
+"""Checks the options of `enqueue`."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+from django.utils import timezone
+
+from fractor_django.core.backend import BatchOptions, EnqueueOptions
+from fractor_django.core.durations import seconds
+from fractor_django.core.names import checked_name
+from fractor_django.core.work import Priority
+from fractor_django.store.enqueue import Placement
+
+DEFAULT_QUEUE = "default"
+
+
+def place(
+    options: Mapping[str, Any], queue: str | None, priority: Priority | None, batch: bool = False
+) -> Placement:
+    """`queue` and `priority` are the class's own, which the options override."""
+    given = {name: value for name, value in options.items() if value is not None}
+    known = (BatchOptions if batch else EnqueueOptions).__annotations__
+    for name in given:
+        if name not in known:
+            raise TypeError(f"There is no option {name!r} here. There are: {', '.join(known)}.")
+    if "delay" in given and "run_at" in given:
+        raise TypeError("Give delay= or run_at=, not both.")
+    expires = given.get("expires")
+    at_a_time = isinstance(expires, datetime)
+    return Placement(
+        queue=checked_name(given["queue"], "queue") if "queue" in given else queue or DEFAULT_QUEUE,
+        priority=int(
+            Priority(given.get("priority", Priority.NORMAL if priority is None else priority))
+        ),
+        delay=seconds(given["delay"], "delay") if "delay" in given else 0.0,
+        run_at=_instant(given["run_at"], "run_at") if "run_at" in given else None,
+        expires_in=None if expires is None or at_a_time else seconds(expires, "expires"),
+        expires_at=_instant(expires, "expires") if at_a_time else None,
+        unique_key=checked_name(given["unique_key"], "unique_key")
+        if "unique_key" in given
+        else None,
+    )
+
+
+def _instant(value: object, name: str) -> float:
+    if not isinstance(value, datetime):
+        raise TypeError(f"{name} must be a datetime, not {value!r}.")
+    return (value if timezone.is_aware(value) else timezone.make_aware(value)).timestamp()

@@ -1,0 +1,58 @@
+"""Operates a queue."""
+
+from functools import partial
+
+from django.db.models import Max
+
+from fractor_django.conf import config
+from fractor_django.models import WorkItem
+from fractor_django.registry import registry
+from fractor_django.store import cancel, queues
+from fractor_django.store.connect import database, transact
+from fractor_django.workflow.definition import Definition
+
+from .placement import DEFAULT_QUEUE
+
+PAGE = 2000
+
+
+def set_paused(name: str, paused: bool) -> bool:
+    return transact(lambda db: queues.set_paused(db, name, paused))
+
+
+def paused_names() -> list[str]:
+    return database().column("SELECT name FROM fractor_queue WHERE paused ORDER BY name")
+
+
+def size(name: str, most: int | None) -> int:
+    return queues.size(database(), name, most)
+
+
+def latency(name: str) -> float:
+    return queues.latency(database(), name)
+
+
+def clear(name: str) -> int:
+    # What is enqueued meanwhile stays, and so do the hooks of the runs that this cancels.
+    count = transact(partial(cancel.cancel_unmade, queue=name))
+    newest = WorkItem.objects.aggregate(newest=Max("id"))["newest"] or 0
+    while ids := queues.waiting_ids(database(), name, newest, PAGE):
+        count += transact(partial(cancel.cancel_items, item_ids=ids, states=cancel.WAITING))
+    return count
+
+
+def workflows_on(name: str) -> list[type]:
+    return [each.cls for each in registry.workflows.values() if name in _queues_of(each)]
+
+
+def all_names() -> list[str]:
+    names = {DEFAULT_QUEUE, *config().queues, *queues.names_in_use(database())}
+    names.update(queue for pool in config().pools for queue in pool.queues or ())
+    names.update(routine.queue for routine in registry.routines.values() if routine.queue)
+    names.update(each.queue for each in registry.workflows.values() if each.queue)
+    return sorted(names)
+
+
+def _queues_of(definition: Definition) -> set[str]:
+    own = definition.queue or DEFAULT_QUEUE
+    return {own, *(node.queue or own for node in definition.graph.nodes)}

@@ -1,0 +1,120 @@
+"""A supervisor's periodic duties. Each is idempotent and guarded, so there is no leader."""
+
+import logging
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from time import monotonic
+
+from django.db import connections
+
+from fractor_django import signals
+from fractor_django.conf import config
+from fractor_django.models import DeadLetter
+from fractor_django.registry import registry
+from fractor_django.store import prune, timers
+from fractor_django.store.connect import transact
+
+from .presence import Presence
+from .rescue import bury_unknown, rescue
+
+logger = logging.getLogger("fractor_django")
+
+
+@dataclass(frozen=True)
+class Chore:
+    """`do` is called every `every` seconds. If it returns true it has more to do at once."""
+
+    name: str
+    every: float
+    do: Callable[[], object]
+
+
+#: Chores that the layers above add, such as firing schedules. `Workflow.run()` does not do them.
+extra_chores: list[Chore] = []
+
+
+class ChoreThread(threading.Thread):
+    """Does chores on a connection of its own. One that fails is logged, and tried next time."""
+
+    def __init__(self, name: str, chores: list[Chore], on_error: Callable[[], None]) -> None:
+        super().__init__(name=name, daemon=True)
+        self.first_round_done = threading.Event()
+        self._chores, self._on_error = chores, on_error
+        self._stopping = threading.Event()
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    def run(self) -> None:
+        due = dict.fromkeys(self._chores, 0.0)
+        failing: set[Chore] = set()
+        while not self._stopping.wait(min(due.values()) - monotonic()):
+            for chore in [chore for chore in due if due[chore] <= monotonic()]:
+                try:
+                    due[chore] = monotonic() + (0 if chore.do() else chore.every)
+                    failing.discard(chore)
+                except Exception as error:
+                    if chore not in failing:
+                        logger.warning("Could not %s, and will try again: %r", chore.name, error)
+                    failing.add(chore)
+                    due[chore] = monotonic() + min(chore.every, 1)
+                    connections.close_all()
+                    self._on_error()
+            self.first_round_done.set()
+        connections.close_all()
+
+
+def heartbeat(presence: Presence) -> ChoreThread:
+    chore = Chore("send a heartbeat", min(config().lease / 6, 5), presence.beat)
+    return ChoreThread("fractor-heartbeat", [chore], presence.lost_contact)
+
+
+def janitor(presence: Presence) -> ChoreThread:
+    chores = [
+        Chore("rescue lost work", 0.5, partial(rescue, presence)),
+        Chore("expire work", 0.5, timers.expire),
+        Chore("end work whose code is gone", 5, partial(bury_unknown, presence)),
+        Chore("bound dead letters", 1, bound_dead_letters),
+    ]
+    chores += [
+        Chore(f"age {name}", min(queue.aging / 4, 5), partial(timers.age, name, queue.aging))
+        for name, queue in config().queues.items()
+        if queue.aging
+    ]
+    if presence.claimant.only_run is None:
+        chores.append(Chore("prune limits", 60, lambda: transact(prune.prune_limits) >= prune.PAGE))
+        if (keep := config().keep_finished) is not None:
+            chores.append(Chore("prune finished work", min(max(keep / 2, 1), 600), _Pruning(keep)))
+        chores += extra_chores
+    return ChoreThread("fractor-janitor", chores, presence.lost_contact)
+
+
+def bound_dead_letters() -> None:
+    for name, definition in registry.workflows.items():
+        if (most := definition.dead_letter_max_size) is None:
+            continue
+        letters = DeadLetter.objects.filter(
+            name__in=[f"{name}.{job}" for job in definition.routines]
+        )
+        while oldest := list(
+            letters.order_by("-finished_at", "-id").values_list("id", flat=True)[most : most + 500]
+        ):
+            if count := DeadLetter.objects.filter(id__in=oldest).discard():
+                logger.warning("Discarded %d dead letter(s) of %s, past %d.", count, name, most)
+                signals.dead_letters_dropped.send_robust(DeadLetter, name=name, count=count)
+
+
+class _Pruning:
+    """One page a call, so that the other chores get their turns."""
+
+    def __init__(self, keep_seconds: float) -> None:
+        self._keep_seconds = keep_seconds
+        self._pages = prune.prune(keep_seconds)
+
+    def __call__(self) -> bool:
+        if next(self._pages, None) is not None:
+            return True
+        self._pages = prune.prune(self._keep_seconds)
+        return False

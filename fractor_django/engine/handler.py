@@ -1,0 +1,81 @@
+"""Connects a slot of the pool to its performer."""
+
+import logging
+from time import monotonic
+from typing import Any
+
+import msgspec
+from django.db import connections
+
+from fractor_django.core.attempt import raised
+from fractor_django.pool.child import Channel, Handler
+from fractor_django.store.outcomes import Claim, Detour
+
+from .logs import log_to_stderr
+from .performer import Performer
+from .verdict import judge
+
+logger = logging.getLogger("fractor_django")
+
+encode_detour = msgspec.msgpack.Encoder().encode
+decode_detour = msgspec.msgpack.Decoder(Detour).decode
+
+# After so long without work, a connection may have been closed by the server.
+IDLE_SECONDS = 0.5
+_new = tuple.__new__
+
+
+class DurableHandler(Handler):
+    """An outcome crosses the pipe as the result's JSON text, or as the bytes of a detour."""
+
+    def __init__(self, channel: Channel, log_level: int | None = None) -> None:
+        self._channel = channel
+        self._performer = Performer(channel.set_clock)
+        self._idle_since: float | None = monotonic()
+        if log_level is not None:
+            log_to_stderr(log_level)
+
+    def run(self, payload: Any) -> str | bytes:
+        performer, claim = self._performer, _new(Claim, payload)
+        if self._idle_since is not None:
+            if monotonic() - self._idle_since > IDLE_SECONDS:
+                _drop_broken_connections(check_all=True)
+            self._idle_since = None
+            performer.sharing = self._channel.chunked
+        try:
+            outcome = performer.perform(claim)
+        except BaseException as error:
+            outcome = judge(None, claim, raised(error))
+        self._channel.holding = performer.transaction is not None and type(outcome) is str
+        if type(outcome) is str:
+            return outcome
+        if performer.transaction is None:
+            _drop_broken_connections()
+        return encode_detour(outcome)
+
+    def end_chunk(self) -> bool:
+        committed = True
+        try:
+            self._performer.end_batch()
+        except Exception as error:
+            logger.debug("A shared transaction failed, so its jobs run one by one: %s", error)
+            committed = False
+            _drop_broken_connections()
+        self._channel.holding = False
+        self._idle_since = monotonic()
+        return committed
+
+    def close(self) -> None:
+        try:
+            self._performer.close()
+        finally:
+            connections.close_all()
+
+
+def _drop_broken_connections(check_all: bool = False) -> None:
+    """Unlike `close_old_connections`, this keeps a sound connection whatever `CONN_MAX_AGE` is."""
+    for connection in connections.all(initialized_only=True):
+        if connection.connection is not None and (check_all or connection.errors_occurred):
+            if not connection.is_usable():
+                connection.close()
+            connection.errors_occurred = False

@@ -1,0 +1,141 @@
+"""The `ctx` of a durable attempt."""
+
+import json
+from functools import cached_property
+from hashlib import blake2b
+from time import monotonic
+from typing import Any, get_origin
+
+from fractor_django.core.codec import codec_for
+from fractor_django.core.exceptions import ContextError
+from fractor_django.store import attempts
+from fractor_django.store.connect import database
+from fractor_django.store.outcomes import Claim
+from fractor_django.store.sequences import Paged, off_loop
+from fractor_django.store.views import RunView
+from fractor_django.workflow.context import Context, Failures, Outputs
+from fractor_django.workflow.graph import Node
+from fractor_django.workflow.routine import Routine
+from fractor_django.workflow.states import Kind
+
+# A job may ask in a tight loop; the database is asked, or told, at most this often.
+POLL_SECONDS = 0.1
+
+
+class JobContext(Context):
+    _asked_at = _told_at = 0.0
+    _cancelled = False
+
+    def __init__(self, claim: Claim, routine: Routine, view: RunView | None) -> None:
+        self.claim, self.routine, self._view = claim, routine, view
+
+    @property
+    def attempt(self) -> int:  # type: ignore[override]
+        return self.claim.failed_attempts + self.claim.crashes + 1
+
+    @property
+    def run_id(self) -> int | None:  # type: ignore[override]
+        return self.claim.run_id
+
+    @cached_property
+    def arguments(self) -> Any:
+        return self._in_run("arguments").arguments
+
+    @property
+    def output(self) -> Outputs:
+        return self._in_run("output").output
+
+    @property
+    def failures(self) -> Failures:
+        return self._in_run("failures").failures
+
+    @cached_property
+    def each_value(self) -> Any:
+        self._require_element("each_value")
+        return off_loop(self.stored_input)
+
+    @cached_property
+    def each_index(self) -> int:
+        self._require_element("each_index")
+        index: int = self._read("each_index")
+        return index
+
+    @property
+    def cancelled(self) -> bool:
+        if not self._cancelled and monotonic() - self._asked_at > POLL_SECONDS:
+            self._cancelled = off_loop(lambda: attempts.is_cancelled(database(), self.claim))
+            self._asked_at = monotonic()
+        return self._cancelled
+
+    @cached_property
+    def idempotency_key(self) -> str:
+        # The time tells apart items of two databases, such as staging and production.
+        parts = (self.claim.id, self._read("created_at"), self._read("revision"))
+        return blake2b(repr(parts).encode(), digest_size=16).hexdigest()
+
+    @cached_property
+    def last_checkpoint(self) -> Any:
+        return json.loads(self._read("checkpoint_json") or "null")
+
+    def checkpoint(self, value: Any) -> None:
+        _ = self.last_checkpoint
+        self._write("checkpoint_json", codec_for(Any).encode(value, "The checkpoint"))
+
+    def progress(self, done: float, total: float, message: str = "") -> None:
+        if done >= total or monotonic() - self._told_at > POLL_SECONDS:
+            facts = {"done": done, "total": total, "message": str(message)[:200]}
+            self._write("progress_json", json.dumps(facts, default=float))
+            self._told_at = monotonic()
+
+    @property
+    def node(self) -> Node:
+        return self._in_run("node").graph.by_name[self.routine.job or ""]
+
+    def stored_input(self) -> Any:
+        text = self.claim.input_json or self._read("input_json")
+        return self.routine.input_codec.decode(text, self.routine.input_label)
+
+    def work_input(self) -> Any:
+        """What the job's worker or child run is given."""
+        routine, view = self.routine, self._view
+        # Outside a map, a job's item has an input only where a replay has corrected it.
+        if view is None or (self.claim.input_json is not None and not self.node.each):
+            return self.stored_input()
+        if routine.input:
+            return routine.input(self)
+        if self.node.each:
+            return self.each_value
+        if len(self.node.needs) != 1:
+            return self.arguments
+        taken = routine.signature.input
+        output = view.read_output(self.node.needs[0], Any if routine.child else taken)
+        wants_list = (get_origin(taken) or taken) is list
+        return list(output) if wants_list and isinstance(output, Paged) else output
+
+    def source_text(self) -> str:
+        return self._in_run("output").output_text(self.node.source or "")
+
+    def _in_run(self, name: str) -> RunView:
+        if self._view is None:
+            raise self._outside_workflow(name)
+        return self._view
+
+    def _require_element(self, name: str) -> None:
+        self._in_run(name)
+        if self.claim.kind == Kind.PLAN:
+            raise ContextError(
+                f"{self.routine.label} read ctx.{name} in its each=, when= or parallel=, which "
+                "are asked once for the whole job. Read it in the job itself, or in input=."
+            )
+        if not (self.routine.job and self.node.each):
+            raise ContextError(
+                f"{self.routine.label} read ctx.{name}, but it is no map. Give the job each=."
+            )
+
+    def _read(self, column: str) -> Any:
+        return off_loop(lambda: attempts.read_column(database(), self.claim, column))
+
+    def _write(self, column: str, text: str) -> None:
+        # In an atomic job nobody could see it before the end, and a failure would undo it.
+        if not self.routine.atomic:
+            off_loop(lambda: attempts.write_column(database(), self.claim, column, text))

@@ -1,0 +1,44 @@
+"""Asks a job's `when`, `parallel` and `each`, once, in a child process."""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from fractor_django.core.exceptions import DefinitionError, PayloadError
+from fractor_django.store.outcomes import Plan
+
+from .job_context import JobContext
+from .spool import store_values
+
+
+def plan(ctx: JobContext) -> str:
+    routine = ctx.routine
+    if routine.when and not routine.when(ctx):
+        decision = Plan(skip=True)
+    else:
+        decision = Plan(serial=callable(routine.parallel) and not routine.parallel(ctx))
+        if ctx.node.each == "plan":
+            store_values(ctx.claim, _elements(ctx))
+    return msgspec.json.encode(decision).decode()
+
+
+def _elements(ctx: JobContext) -> Iterable[str]:
+    routine, source = ctx.routine, ctx.node.source
+    if source:
+        try:
+            parts = msgspec.json.decode(ctx.source_text(), type=list[msgspec.Raw] | None)
+        except msgspec.ValidationError as error:
+            raise PayloadError(
+                f"{routine.label} maps over {source!r}, which must return a list: {error}."
+            ) from None
+        return (bytes(part).decode() for part in parts or ())
+    if routine.each is None:
+        raise DefinitionError(f"{routine.label} has lost the each= that this run started with.")
+    elements = routine.each(ctx)
+    if isinstance(elements, str | bytes) or not isinstance(elements, Iterable):
+        raise TypeError(
+            f"The each= of {routine.label} gave a {type(elements).__name__}. "
+            "It must give a list or another iterable of elements."
+        )
+    encode, what = routine.input_codec.encode, f"An element of {routine.label}"
+    return (encode(element, what) for element in elements)

@@ -1,0 +1,106 @@
+"""Shows other supervisors that this one is alive: a row with a heartbeat, and a file lock."""
+
+import json
+import os
+import socket
+import tempfile
+import uuid
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from time import monotonic
+
+import msgspec
+import psutil
+from filelock import FileLock, Timeout
+
+from fractor_django.conf import PoolSettings, config
+from fractor_django.registry import registry
+from fractor_django.store import supervisors
+from fractor_django.store.claim import Claimant
+from fractor_django.store.connect import database
+from fractor_django.store.supervisors import Peer
+
+
+class Presence:
+    def __init__(self, pools: Sequence[PoolSettings], only_run: int | None = None) -> None:
+        self.claimant = Claimant(0, only_run)
+        #: How often it has been declared lost, and has had to register anew.
+        self.losses = 0
+        self._pools = pools
+        self._lock_path = _lock_directory() / f"fractor-{uuid.uuid4().hex}.lock"
+        self._lock = FileLock(self._lock_path, thread_local=False)
+        self._in_contact_since = self._last_beat = monotonic()
+
+    def arrive(self) -> None:
+        self._lock.acquire()
+        self._register()
+
+    def beat(self) -> None:
+        if not supervisors.beat(database(), self.claimant.id, _memory_bytes()):
+            self._register()
+            self.losses += 1
+        now = monotonic()
+        if now - self._last_beat > config().lease / 2:
+            self._in_contact_since = now
+        self._last_beat = now
+
+    def lost_contact(self) -> None:
+        self._in_contact_since = monotonic()
+
+    def leave(self) -> None:
+        """Once the lock is gone, peers on this host clear away the row if it is still there."""
+        self._lock.release(force=True)
+        if not database().shared:
+            self._lock_path.unlink(missing_ok=True)
+
+    def sign_out(self) -> None:
+        supervisors.remove(database(), self.claimant.id)
+        self._lock_path.unlink(missing_ok=True)
+
+    def remove_if_lost(self, peer: Peer) -> bool:
+        db, path = database(), Path(peer.lock_path)
+        if peer.id == self.claimant.id or path == self._lock_path:
+            return False
+        if not db.shared:
+            # Whoever shares the database's file shares its folder, though maybe by another path.
+            path = self._lock_path.with_name(path.name)
+        if not db.shared or (peer.host == socket.gethostname() and path.exists()):
+            with suppress(Timeout, PermissionError), FileLock(path, blocking=False):
+                path.unlink(missing_ok=True)
+                return supervisors.remove(db, peer.id)
+        # After an outage everyone's heartbeat is old, so the others get a lease to come back.
+        now, lease = monotonic(), config().lease
+        steady = now - self._in_contact_since > lease and now - self._last_beat < lease / 2
+        return db.shared and peer.overdue and steady and supervisors.remove(db, peer.id, True)
+
+    def _register(self) -> None:
+        self.claimant.id = supervisors.register(
+            database(),
+            {
+                "host": socket.gethostname(),
+                "pid": os.getpid(),
+                "lock_path": str(self._lock_path),
+                "lease": config().lease,
+                "only_run_id": self.claimant.only_run,
+                "pools_json": msgspec.json.encode(self._pools).decode(),
+                "names_json": json.dumps(sorted(registry.routines)),
+            },
+        )
+
+
+def _lock_directory() -> Path:
+    connection = database().connection
+    if database().shared or connection.is_in_memory_db():
+        return Path(tempfile.gettempdir())
+    file = Path(database().rows("PRAGMA database_list")[0][2])
+    return file.with_name(f"{file.name}-supervisors")
+
+
+def _memory_bytes() -> int:
+    own = psutil.Process()
+    total = 0
+    for process in (own, *own.children()):
+        with suppress(psutil.Error):
+            total += process.memory_info().rss
+    return total

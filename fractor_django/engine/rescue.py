@@ -1,0 +1,62 @@
+"""Gives back the work of supervisors that are gone, and ends work whose code is gone."""
+
+import logging
+
+from fractor_django.core.exceptions import DefinitionError, ProcessCrashed
+from fractor_django.core.result import WorkResult
+from fractor_django.pool.task import Lost
+from fractor_django.registry import registry
+from fractor_django.store import supervisors
+from fractor_django.store.connect import database, transact
+from fractor_django.store.database import Database
+from fractor_django.store.outcomes import Claim, Ending, Failed, Outcome, Released
+from fractor_django.store.record import record
+
+from .presence import Presence
+from .verdict import describe, judge
+
+logger = logging.getLogger("fractor_django")
+
+# Most items under a lost supervisor are innocent. One that loses this many runs alone in its
+# process, and from then on a loss counts as its crash.
+FREE_RESCUES = 2
+UNKNOWN_JOB_SECONDS = 300.0
+
+
+def rescue(presence: Presence) -> None:
+    for peer in supervisors.peers(database()):
+        if presence.remove_if_lost(peer):
+            logger.warning("Supervisor %d on %s is gone.", peer.id, peer.host)
+    while claims := supervisors.orphans(database()):
+        endings = [Ending(claim, _after_loss(claim)) for claim in claims]
+        rescued = transact(lambda db: record(db, endings, presence.claimant.id))  # noqa: B023
+        logger.warning("Rescued %d work item(s) of a supervisor that is gone.", len(rescued))
+
+
+def bury_unknown(presence: Presence) -> None:
+    claimant = presence.claimant
+
+    def bury(db: Database) -> int:
+        claims = supervisors.abandoned(db, set(claimant.foreign), UNKNOWN_JOB_SECONDS, claimant.id)
+        return len(record(db, [Ending(claim, _unknown(claim)) for claim in claims], claimant.id))
+
+    while claimant.foreign and (count := transact(bury)):
+        logger.error("%d work item(s) are dead, because no supervisor has their code.", count)
+
+
+def never_repeats(claim: Claim) -> bool:
+    routine = registry.routines.get(claim.name)
+    return bool(routine and routine.retry and routine.retry.crashes == 0)
+
+
+def _after_loss(claim: Claim) -> Outcome:
+    if claim.rescues < FREE_RESCUES and not never_repeats(claim):
+        return Released(started=True, rescued=True)
+    result = Lost(ProcessCrashed("Its supervisor was lost while it held this item.")).as_result()
+    return judge(registry.routines.get(claim.name), claim, result, crashed=True)
+
+
+def _unknown(claim: Claim) -> Failed:
+    error = DefinitionError(f"No supervisor has code named {claim.name!r}.")
+    report = describe(WorkResult(error=error, error_code="unknown_job", error_category="system"))
+    return Failed(report, "Deploy code with that name, then replay it.")

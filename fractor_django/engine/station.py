@@ -1,0 +1,157 @@
+"""One pool of a supervisor: turns claims into tasks, and finished tasks into endings."""
+
+import logging
+from collections.abc import Callable
+from functools import partial
+from time import monotonic
+
+from fractor_django.conf import PoolSettings
+from fractor_django.core.durations import optional_seconds
+from fractor_django.pool.inheritance import inherited_setup
+from fractor_django.pool.loop import Loop
+from fractor_django.pool.pool import Pool
+from fractor_django.pool.task import Lost, Task
+from fractor_django.registry import registry
+from fractor_django.store.claim import Claimed
+from fractor_django.store.outcomes import Claim, Ending, Outcome, Released
+from fractor_django.store.supervisors import Instructions
+
+from .handler import DurableHandler, decode_detour
+from .mailbox import Order
+from .rescue import FREE_RESCUES, never_repeats
+from .verdict import judge
+
+logger = logging.getLogger("fractor_django")
+
+# Fast work is claimed this many chunks ahead of each slot, to keep it busy during a commit.
+CHUNKS_AHEAD = 6
+# A claim that has not started by then goes back, for a supervisor that has a free slot.
+UNSTARTED_SECONDS = 0.1
+START_SECONDS = 120.0
+_new = tuple.__new__
+
+
+class ClaimTask(Task):
+    tag: Claim
+    claimed_at: float
+
+
+class Station:
+    def __init__(
+        self,
+        loop: Loop,
+        settings: PoolSettings,
+        log_level: int | None,
+        on_start_failure: Callable[[str], None],
+    ) -> None:
+        assert settings.processes
+        self.pool = Pool(
+            loop,
+            partial(DurableHandler, log_level=log_level),
+            processes=settings.processes,
+            threads=settings.threads,
+            prepare=inherited_setup(),
+            max_items=settings.max_items,
+            max_memory_mb=settings.max_memory_mb,
+            start_timeout=START_SECONDS,
+            on_start_failure=on_start_failure,
+        )
+        self.order = Order(settings.queues, settings.processes * settings.threads, self._per_lane)
+        self._received = 0
+        self._cautious = False
+
+    def accept(self, claimed: Claimed) -> None:
+        now, append, lanes = monotonic(), self.pool.backlog.append, claimed.lanes
+        self._received += len(claimed.claims)
+        self._cautious = False
+        name = kind = timeout = pace_kind = None
+        cautious = False
+        for claim in claimed.claims:
+            if claim.name != name or claim.kind != kind:
+                name, kind = claim.name, claim.kind
+                pace_kind = name if kind == "work" else (name, kind)
+                timeout, cautious = _timeout(claim), never_repeats(claim)
+                self._cautious = self._cautious or cautious
+            task = ClaimTask(tuple(claim), pace_kind, claim)
+            task.claimed_at = now
+            if timeout is not None:
+                task.timeout = timeout
+            if claim.rescues >= FREE_RESCUES:
+                task.alone = True
+            if cautious:
+                task.unchunked = True
+            if lanes and claim.job_id in lanes:
+                task.group, task.lanes = claim.job_id, lanes[claim.job_id]
+            append(task)
+
+    def ask_for_work(self) -> bool:
+        """Return whether it wants more than it had asked for."""
+        backlog = self.pool.backlog
+        waiting_to_be_alone = bool(backlog) and backlog[0].alone
+        # Were this supervisor lost, whatever it held of `crashes=0` work would be dead.
+        demand = (
+            0 if waiting_to_be_alone else self.pool.demand(0 if self._cautious else CHUNKS_AHEAD)
+        )
+        before, self.order.wanted = self.order.wanted, self._received + demand
+        return self.order.wanted > before
+
+    def has_idle_slot(self) -> bool:
+        return any(slot.ready and not slot.tasks for slot in self.pool.slots())
+
+    def take_endings(self) -> list[Ending]:
+        endings = [
+            _new(
+                Ending,
+                (
+                    task.tag,
+                    task.outcome if type(task.outcome) is str else _detour(task),
+                    task.duration,
+                    task.ended,
+                ),
+            )
+            for task in self.pool.take_finished()
+        ]
+        backlog = self.pool.backlog
+        cutoff = monotonic() - UNSTARTED_SECONDS
+        if backlog and (_stale(backlog[0], cutoff) or _stale(backlog[-1], cutoff)):
+            endings += self.give_back(partial(_stale, cutoff=cutoff))
+        return endings
+
+    def obey(self, instructions: Instructions) -> list[Ending]:
+        paused, cancelling = instructions
+        endings = self.give_back(lambda task: task.tag.queue in paused or task.tag.id in cancelling)
+        if 2 in cancelling.values():
+            self.pool.kill(lambda task: cancelling.get(task.tag.id) == 2)
+        return endings
+
+    def give_back(self, wanted: Callable[[Task], bool] = lambda task: True) -> list[Ending]:
+        return [Ending(task.tag, Released()) for task in self.pool.withdraw(wanted)]
+
+    def _per_lane(self, name: str) -> int:
+        return max(1, self.pool.pace.chunk_size(name) * CHUNKS_AHEAD)
+
+
+def _stale(task: Task, cutoff: float) -> bool:
+    # The database would forget that a task has to run alone, or outside a chunk.
+    assert isinstance(task, ClaimTask)
+    return task.claimed_at < cutoff and not (task.alone or task.unchunked)
+
+
+def _timeout(claim: Claim) -> float | None:
+    routine = registry.routines[claim.name]
+    if claim.kind == "fallback" and routine.fallback and routine.fallback.timeout is not None:
+        return optional_seconds(routine.fallback.timeout, "timeout")
+    # `timeout` is for one element, and a plan may list millions.
+    return None if claim.kind == "plan" else routine.timeout
+
+
+def _detour(task: Task) -> Outcome:
+    lost, claim = task.outcome, task.tag
+    if not isinstance(lost, Lost):
+        detour: Outcome = decode_detour(lost)
+        return detour
+    if lost.error is None:
+        return Released(started=True)
+    failed = judge(registry.routines[claim.name], claim, lost.as_result(), crashed=lost.crashed)
+    logger.error("%s #%d failed: %s [%s]", claim.name, claim.id, lost.error, failed.verdict)
+    return failed

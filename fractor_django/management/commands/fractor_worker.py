@@ -1,0 +1,78 @@
+import logging
+from argparse import ArgumentParser, ArgumentTypeError
+from typing import Any
+
+import msgspec
+from django.core.management.base import BaseCommand, CommandError
+from django.db import connections
+
+from fractor_django import Queue, WorkerStartError
+from fractor_django.conf import PoolSettings, config
+from fractor_django.engine.logs import log_to_stderr
+from fractor_django.engine.supervisor import DurableSupervisor
+from fractor_django.management.readiness import await_database
+from fractor_django.memory.signals import handling_signals
+from fractor_django.registry import registry
+
+_LEVELS = {0: logging.ERROR, 1: logging.INFO}
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise ArgumentTypeError(f"must be a whole number of 1 or more, not {text!r}")
+    return int(text)
+
+
+class Command(BaseCommand):
+    help = "Works the queues on a pool of processes, until SIGINT or SIGTERM."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("--queues", help="Work only these queues, as in a,b.")
+        parser.add_argument("--processes", type=_count, help="Default: one per CPU.")
+        parser.add_argument("--threads", type=_count, help="Slots in each process. Default: 1.")
+        parser.add_argument("--burst", action="store_true", help="Exit when no work is left.")
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        level = _LEVELS.get(options["verbosity"], logging.DEBUG)
+        log_to_stderr(level)
+        await_database(patient=not options["burst"])
+        supervisor = DurableSupervisor(_pools(options), burst=options["burst"], log_level=level)
+        if options["verbosity"]:
+            self._summarise(supervisor)
+        try:
+            with handling_signals(supervisor.stop, supervisor.status):
+                supervisor.run()
+        except WorkerStartError as error:
+            raise CommandError(str(error)) from None
+        if options["verbosity"]:
+            self.stdout.write(f"Stopped: {supervisor.status()}.")
+
+    def _summarise(self, supervisor: DurableSupervisor) -> None:
+        connection = connections[config().database]
+        self.stdout.write(
+            f"fractor_worker on {connection.display_name} ({connection.settings_dict['NAME']}): "
+            f"{len(registry.workers)} worker(s), {len(registry.workflows)} workflow(s)"
+        )
+        for pool in supervisor.pools:
+            queues = ", ".join(pool.queues) if pool.queues else "every queue"
+            self.stdout.write(
+                f"  {queues}: {pool.processes} process(es) x {pool.threads} thread(s)"
+            )
+        if paused := Queue.paused():
+            self.stdout.write(f"  paused: {', '.join(queue.name for queue in paused)}")
+        self.stdout.flush()
+
+
+def _pools(options: dict[str, Any]) -> list[PoolSettings]:
+    """`--queues` makes one pool. The other flags change every pool."""
+    pools = list(config().pools)
+    if options["queues"] is not None:
+        queues = tuple(filter(None, map(str.strip, options["queues"].split(","))))
+        if not queues:
+            raise CommandError("--queues needs at least one name, as in --queues default,mail.")
+        declared = [pool for pool in pools if set(pool.queues or queues) == set(queues)]
+        pools = [
+            msgspec.structs.replace(declared[0] if declared else PoolSettings(), queues=queues)
+        ]
+    flags = {name: options[name] for name in ("processes", "threads") if options[name]}
+    return [msgspec.structs.replace(pool, **flags) for pool in pools]

@@ -1,0 +1,25 @@
+"""The engine's tables. Read them freely; change them only through their methods."""
+
+from .failure import Failure
+from .figures import AttemptFigure, FailureFigure
+from .item import DeadLetter, WorkItem
+from .limit import Admission, LimitState
+from .operations import QueueState, SupervisorState
+from .page import Feed, Page
+from .run import JobRun, WorkflowRun
+
+__all__ = [
+    "Admission",
+    "AttemptFigure",
+    "DeadLetter",
+    "Failure",
+    "FailureFigure",
+    "Feed",
+    "JobRun",
+    "LimitState",
+    "Page",
+    "QueueState",
+    "SupervisorState",
+    "WorkItem",
+    "WorkflowRun",
+]

@@ -1,0 +1,70 @@
+"""Figures that are rolled up as work is recorded, so that no page has to count work items."""
+
+from django.db import models
+
+from .fields import KeyField
+from .routing import EngineModel
+
+MINUTE, HOUR = 60, 3600
+
+
+class Period(EngineModel):
+    """`span` seconds from `start`, in seconds since 1970, as one supervisor saw them.
+
+    A supervisor writes only rows of its own, so none waits for another. Old minutes are merged
+    into hours, whose `supervisor_id` is 0.
+    """
+
+    start = models.BigIntegerField()
+    span = models.IntegerField(db_default=MINUTE)
+    supervisor_id = models.BigIntegerField()
+    name = KeyField()
+    queue = KeyField()
+
+    class Meta(EngineModel.Meta):
+        abstract = True
+
+
+class AttemptFigure(Period):
+    """Attempts that took up to 2 ** (bucket / 4) microseconds, and over the bucket before."""
+
+    bucket = models.SmallIntegerField()
+    succeeded = models.BigIntegerField()
+    failed = models.BigIntegerField()
+
+    class Meta(Period.Meta):
+        db_table = "fractor_attempt_figure"
+        constraints = [
+            models.UniqueConstraint(
+                name="fractor_attempt_figure_key",
+                fields=["start", "span", "supervisor_id", "name", "queue", "bucket"],
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.name} at {self.start}"
+
+
+class FailureFigure(Period):
+    """Failed attempts of one kind. `error_code` is empty where they had none."""
+
+    fingerprint = KeyField()
+    error_category = KeyField()
+    error_severity = KeyField()
+    error_code = KeyField()
+    failed = models.BigIntegerField()
+
+    class Meta(Period.Meta):
+        db_table = "fractor_failure_figure"
+        constraints = [
+            models.UniqueConstraint(
+                name="fractor_failure_figure_key",
+                fields=[
+                    *("start", "span", "supervisor_id", "name", "queue", "fingerprint"),
+                    *("error_category", "error_severity", "error_code"),
+                ],
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.name} at {self.start}"

@@ -1,0 +1,254 @@
+"""Work items, their failed attempts, and dead letters."""
+
+from typing import Any, ClassVar, Self
+
+from asgiref.sync import sync_to_async
+from django.db import models
+from django.db.models import Q
+
+from fractor_django.core.backend import backend
+from fractor_django.core.durations import Duration
+from fractor_django.core.errors import ErrorCategory, Severity
+from fractor_django.core.result import WorkResult
+from fractor_django.core.work import Priority
+from fractor_django.workflow.states import ITEM_ENDS, ItemState, Kind
+
+from .failure import Failure
+from .fields import InstantField, KeyField, choices, link
+from .routing import EngineModel, EngineQuerySet
+
+_UNCHANGED: Any = object()
+
+
+def _counter(**options: Any) -> Any:
+    return models.IntegerField(db_default=0, **options)
+
+
+class WorkItemQuerySet(EngineQuerySet["WorkItem"]):
+    def cancel(self, kill: bool = False) -> int:
+        """Cancel the unfinished items among these, and return their count."""
+        return backend().cancel_items(self, kill)
+
+
+class WorkItem(EngineModel):
+    """One call of a worker or a job: its input, its state and its result."""
+
+    name = KeyField()
+    queue = KeyField()
+    priority = models.SmallIntegerField(choices=choices(Priority))
+    state = KeyField(choices=choices(ItemState))
+    kind = KeyField(choices=choices(Kind), db_default="work")
+
+    run = link("WorkflowRun", "items", null=True)
+    job = link("JobRun", "items", null=True)
+    # An element's place in its map's output, and its `each_index`.
+    position = KeyField(null=True)
+    each_index = models.BigIntegerField(null=True)
+
+    created_at = InstantField()
+    # When it becomes ready, or became so.
+    due_at = InstantField()
+    expires_at = InstantField(null=True)
+    started_at = InstantField(null=True)
+    finished_at = InstantField(null=True)
+    duration = models.FloatField(null=True)
+
+    # Every claim raises this, and every write on behalf of an attempt is guarded by it.
+    claim = _counter()
+    supervisor_id = models.BigIntegerField(null=True)
+    # Since it was enqueued or replayed: failed attempts, lost ones, and supervisors lost under it.
+    failed_attempts = _counter()
+    crashes = _counter()
+    rescues = _counter()
+    replays = _counter()
+    # How often a replay has replaced its input.
+    revision = _counter()
+    # 1 asks the running attempt to stop, and 2 has it killed.
+    cancelling = _counter()
+    # An atomic job sets this, with its result, in its own transaction.
+    committed = models.BooleanField(db_default=False)
+    tolerated = models.BooleanField(db_default=False)
+    # How many slots its supervisor may give to its job, where that has `concurrency`.
+    lanes = _counter()
+    # How many levels its priority has risen by waiting.
+    aged = _counter()
+
+    unique_key = KeyField(null=True)
+    limits_json = models.TextField(null=True)
+    # The key of the limit that holds it back.
+    held_by = KeyField(null=True)
+    child_run = link("WorkflowRun", null=True)
+
+    # Of the failure that made it dead, or why it was cancelled.
+    error_category = KeyField(null=True, choices=choices(ErrorCategory))
+    error_severity = KeyField(null=True, choices=choices(Severity))
+    error_code = KeyField(null=True)
+    last_failure = link("Failure", null=True)
+
+    progress_json = models.TextField(null=True)
+    checkpoint_json = models.TextField(null=True)
+    result_json = models.TextField(null=True)
+    input_json = models.TextField(null=True)
+
+    objects: ClassVar[Any] = WorkItemQuerySet.as_manager()
+
+    #: False where `enqueue` found an unstarted twin with the same `unique_key`.
+    created = True
+
+    class Meta(EngineModel.Meta):
+        db_table = "fractor_item"
+        default_permissions = ("view",)  # type: ignore[assignment]
+        # Each is partial, so that a state change touches only the indexes of its two states.
+        indexes = [
+            models.Index(
+                name="fractor_item_ready",
+                fields=["queue", "priority", "due_at", "id"],
+                condition=Q(state="ready"),
+            ),
+            models.Index(
+                name="fractor_item_running", fields=["supervisor_id"], condition=Q(state="running")
+            ),
+            models.Index(
+                name="fractor_item_scheduled", fields=["due_at"], condition=Q(state="scheduled")
+            ),
+            models.Index(
+                name="fractor_item_waiting",
+                fields=["queue", "state"],
+                condition=Q(state="scheduled") | Q(state="blocked"),
+            ),
+            models.Index(
+                name="fractor_item_held",
+                fields=["held_by", "priority", "id"],
+                condition=Q(held_by__isnull=False),
+            ),
+            models.Index(
+                name="fractor_item_dead", fields=["name", "id"], condition=Q(state="dead")
+            ),
+            models.Index(
+                name="fractor_item_expiring",
+                fields=["expires_at"],
+                condition=Q(expires_at__isnull=False),
+            ),
+            models.Index(
+                name="fractor_item_of_job",
+                fields=["job", "state", "position"],
+                condition=Q(job__isnull=False),
+            ),
+            models.Index(
+                name="fractor_item_of_run", fields=["run"], condition=Q(run__isnull=False)
+            ),
+        ]
+        constraints = [
+            # A twin counts until its first claim, so a retry, rescue or replay never meets one.
+            models.UniqueConstraint(
+                name="fractor_item_unique",
+                fields=["name", "unique_key"],
+                condition=Q(unique_key__isnull=False, claim=0),
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.name} #{self.pk}"
+
+    @property
+    def finished(self) -> bool:
+        return self.state in ITEM_ENDS
+
+    @property
+    def input(self) -> Any:
+        """The input, as its annotated type. For an element of a map, the element."""
+        return backend().item_input(self)
+
+    @property
+    def result(self) -> Any:
+        """The value of a succeeded item as its annotated type, else `None`."""
+        return self.outcome().result if self.state == ItemState.SUCCEEDED else None
+
+    @property
+    def failures(self) -> models.QuerySet[Failure]:
+        """A row per failed attempt, oldest first."""
+        rows: models.QuerySet[Failure] = Failure.objects.filter(item_id=self.pk).order_by("id")
+        return rows
+
+    def outcome(self) -> WorkResult[Any]:
+        """How a finished item ended."""
+        result: WorkResult[Any] = backend().item_result(self)
+        return result
+
+    def wait(self, timeout: Duration | None = None) -> WorkResult[Any]:
+        """Block until it has finished, and say how it ended. May raise `TimeoutError`."""
+        backend().wait(self, timeout)
+        return self.outcome()
+
+    async def await_result(self, timeout: Duration | None = None) -> WorkResult[Any]:
+        """`wait`, for async code."""
+        return await sync_to_async(self.wait, thread_sensitive=False)(timeout)
+
+    def cancel(self, kill: bool = False) -> bool:
+        """Drop it if it waits; else set `ctx.cancelled`, or `kill` it. False if it has ended."""
+        cancelled = WorkItem.objects.filter(pk=self.pk).cancel(kill)
+        self.refresh_from_db()
+        return bool(cancelled)
+
+
+class DeadLetterQuerySet(EngineQuerySet["DeadLetter"]):
+    def replay(self) -> int:
+        """Give these fresh attempts, reopen their runs, and return their count."""
+        return backend().replay(self)
+
+    def discard(self) -> int:
+        """Give these up for good, and return their count."""
+        return backend().discard(self)
+
+    def dead(self) -> Self:
+        return self.filter(state=ItemState.DEAD)
+
+
+class DeadLetterManager(models.Manager.from_queryset(DeadLetterQuerySet)):  # type: ignore[misc]
+    def get_queryset(self) -> DeadLetterQuerySet:
+        return DeadLetterQuerySet(self.model).dead()
+
+
+class DeadLetter(WorkItem):
+    """A work item that has no attempts left. It is kept until it is replayed or discarded."""
+
+    objects: ClassVar[Any] = DeadLetterManager()
+    any_state = WorkItemQuerySet.as_manager()
+
+    class Meta:
+        proxy = True
+        base_manager_name = "any_state"
+        default_permissions = ("view",)
+
+    @property
+    def failure(self) -> Failure:
+        """The failed attempt that made it dead."""
+        failure: Failure = self.last_failure
+        return failure
+
+    @property
+    def error_class(self) -> str | None:
+        return self.failure.error_class
+
+    @property
+    def error_message(self) -> str:
+        return self.failure.error_message
+
+    @property
+    def error_context(self) -> dict[str, Any]:
+        return self.failure.error_context
+
+    def replay(self, input: Any = _UNCHANGED) -> int:
+        """Give it fresh attempts, with a corrected `input` if one is given. 0 if it is not dead."""
+        if input is _UNCHANGED:
+            count: int = DeadLetter.objects.filter(pk=self.pk).replay()
+        else:
+            count = backend().replay_with(self, input)
+        self.refresh_from_db()
+        return count
+
+    def discard(self) -> int:
+        """Give it up for good. 0 if it is not dead."""
+        count: int = DeadLetter.objects.filter(pk=self.pk).discard()
+        self.refresh_from_db()
+        return count

@@ -1,0 +1,57 @@
+"""What limits remember."""
+
+from django.db import models
+from django.db.models import Q
+
+from .fields import KeyField
+from .routing import EngineModel
+
+
+class LimitState(EngineModel):
+    """One key of a limit. Its row is the lock under which that key's work is admitted."""
+
+    key = KeyField(primary_key=True)
+    # When, in seconds since 1970, its held work needs another look. NULL where none is held.
+    check_at = models.FloatField(null=True)
+    # The limit as the held work last stated it.
+    terms_json = models.TextField(null=True)
+    used_at = models.FloatField(db_default=0)
+    failures_in_a_row = models.IntegerField(db_default=0)
+    open_until = models.FloatField(db_default=0)
+
+    class Meta(EngineModel.Meta):
+        db_table = "fractor_limit"
+        indexes = [
+            models.Index(
+                name="fractor_limit_due", fields=["check_at"], condition=Q(check_at__isnull=False)
+            )
+        ]
+
+    def __str__(self) -> str:
+        return str(self.key)
+
+
+class Admission(EngineModel):
+    """A claim that a limit let through.
+
+    It uses the limit's concurrency only while that claim is running, so nothing can leak. It uses
+    the limit's rate until `counts_until`.
+    """
+
+    key = KeyField()
+    item_id = models.BigIntegerField()
+    claim = models.IntegerField()
+    counts_until = models.FloatField()
+    ended = models.BooleanField(db_default=False)
+
+    class Meta(EngineModel.Meta):
+        db_table = "fractor_admission"
+        indexes = [
+            models.Index(name="fractor_admission_rate", fields=["key", "counts_until"]),
+            models.Index(
+                name="fractor_admission_open", fields=["key", "item_id"], condition=Q(ended=False)
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.key} #{self.item_id}"

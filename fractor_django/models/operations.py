@@ -1,0 +1,51 @@
+"""Paused queues, and the supervisors that are at work."""
+
+import json
+from typing import Any
+
+from django.db import models
+
+from .fields import InstantField, KeyField
+from .routing import EngineModel
+
+
+class QueueState(EngineModel):
+    """A queue that has been paused at some time."""
+
+    name = KeyField(primary_key=True)
+    paused = models.BooleanField(db_default=False)
+
+    class Meta(EngineModel.Meta):
+        db_table = "fractor_queue"
+
+    def __str__(self) -> str:
+        return str(self.name)
+
+
+class SupervisorState(EngineModel):
+    """A running `fractor_worker`. The row goes when it stops, or is found to be lost."""
+
+    host = models.TextField()
+    pid = models.IntegerField()
+    # A file that it keeps locked, so that its death shows at once on its own host.
+    lock_path = models.TextField()
+    lease = models.FloatField()
+    started_at = InstantField()
+    heartbeat_at = InstantField()
+    memory_bytes = models.BigIntegerField(db_default=0)
+    # Set where it works one run only, as `Workflow.run()` does.
+    only_run_id = models.BigIntegerField(null=True)
+    pools_json = models.TextField()
+    names_json = models.TextField()
+
+    class Meta(EngineModel.Meta):
+        db_table = "fractor_supervisor"
+
+    def __str__(self) -> str:
+        return f"{self.host}:{self.pid}"
+
+    @property
+    def pools(self) -> list[dict[str, Any]]:
+        """Each has `queues` (`None` for all), `processes` and `threads`."""
+        pools: list[dict[str, Any]] = json.loads(self.pools_json)
+        return pools

@@ -1,0 +1,46 @@
+"""The values that an item yielded, and the maps that have yet to take them."""
+
+from django.db import models
+
+from .fields import KeyField, link
+from .routing import EngineModel
+
+
+class Page(EngineModel):
+    """Up to a thousand values, one JSON text a line.
+
+    Pages count only once the claim that wrote them has succeeded, so a fan-out is all or nothing.
+    """
+
+    item = link("WorkItem")
+    claim = models.IntegerField()
+    # The number, among all that the item yielded, of this page's first value.
+    first = models.BigIntegerField()
+    size = models.IntegerField()
+    lines = models.TextField()
+
+    class Meta(EngineModel.Meta):
+        db_table = "fractor_page"
+        indexes = [models.Index(name="fractor_page_of_item", fields=["item", "first"])]
+
+    def __str__(self) -> str:
+        return f"page {self.pk}"
+
+
+class Feed(EngineModel):
+    """A page whose values are not yet work items of `job`. They are made as the map needs them."""
+
+    job = link("JobRun")
+    page = link("Page")
+    queue = KeyField()
+    # The position of the item that yielded the page, and the page's `first` and `size`.
+    prefix = KeyField()
+    first = models.BigIntegerField()
+    size = models.IntegerField()
+
+    class Meta(EngineModel.Meta):
+        db_table = "fractor_feed"
+        indexes = [models.Index(name="fractor_feed_of_job", fields=["job", "prefix", "first"])]
+
+    def __str__(self) -> str:
+        return f"feed {self.pk}"

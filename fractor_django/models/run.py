@@ -1,0 +1,185 @@
+"""Runs of workflows, and their jobs."""
+
+from typing import Any, ClassVar, Self
+
+from django.db import models
+from django.db.models import Q
+
+from fractor_django.core.backend import backend
+from fractor_django.core.durations import Duration
+from fractor_django.core.exceptions import WorkflowFailed
+from fractor_django.core.work import Priority
+from fractor_django.workflow.context import Failures, Outputs
+from fractor_django.workflow.graph import Graph, load_graph
+from fractor_django.workflow.job import Job, JobName, name_of
+from fractor_django.workflow.states import RUN_ENDS, JobState, Phase, RunState
+
+from .fields import InstantField, KeyField, choices, link
+from .item import DeadLetter
+from .routing import EngineModel, EngineQuerySet
+
+
+class JobRunQuerySet(EngineQuerySet["JobRun"]):
+    def __getitem__(self, key: Any) -> Any:
+        """A job or its name picks that job's row."""
+        if not isinstance(key, Job | str):
+            return super().__getitem__(key)
+        row = self.filter(name=name_of(key)).first()
+        if row is None:
+            raise KeyError(f"This run has no job {name_of(key)!r}.")
+        return row
+
+
+class JobRun(EngineModel):
+    """One job of one run. Its counts are those of its work items."""
+
+    run = link("WorkflowRun")
+    name = KeyField()
+    state = KeyField(choices=choices(JobState), db_default="pending")
+    phase = KeyField(choices=choices(Phase), db_default="waiting")
+    serial = models.BooleanField(db_default=False)
+    # It read an output that a replay has added to since.
+    stale = models.BooleanField(db_default=False)
+    total = models.BigIntegerField(db_default=0)
+    succeeded = models.BigIntegerField(db_default=0)
+    dead = models.BigIntegerField(db_default=0)
+    discarded = models.BigIntegerField(db_default=0)
+    cancelled = models.BigIntegerField(db_default=0)
+    intolerable = models.BigIntegerField(db_default=0)
+    # How many of `total` are still in pages, and are not work items yet.
+    unmade = models.BigIntegerField(db_default=0)
+    concurrency = models.IntegerField(db_default=0)
+    # Since when its output can be read. A replay that reopens the job leaves this.
+    readable_at = InstantField(null=True)
+    started_at = InstantField(null=True)
+    finished_at = InstantField(null=True)
+
+    objects: ClassVar[Any] = JobRunQuerySet.as_manager()
+
+    class Meta(EngineModel.Meta):
+        db_table = "fractor_job"
+        indexes = [models.Index(name="fractor_job_of_run", fields=["run"])]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def ended(self) -> int:
+        """How many of its `total` work items have finished."""
+        return self.succeeded + self.dead + self.discarded + self.cancelled
+
+
+class WorkflowRun(EngineModel):
+    """One run of a workflow. It keeps the graph that it started with."""
+
+    name = KeyField()
+    state = KeyField(choices=choices(RunState), db_default="pending")
+    queue = KeyField()
+    priority = models.SmallIntegerField(choices=choices(Priority))
+    # Of a child run: the top of its tree, whose row is the tree's lock, and who waits for it.
+    root = link("WorkflowRun", null=True)
+    parent = link("WorkflowRun", null=True)
+    parent_item = link("WorkItem", null=True)
+    unique_key = KeyField(null=True)
+    reopened = models.BooleanField(db_default=False)
+    created_at = InstantField()
+    due_at = InstantField()
+    started_at = InstantField(null=True)
+    finished_at = InstantField(null=True)
+    graph_json = models.TextField()
+    arguments_json = models.TextField()
+
+    #: False where `enqueue` found an unfinished twin with the same `unique_key`.
+    created = True
+
+    class Meta(EngineModel.Meta):
+        db_table = "fractor_run"
+        default_permissions = ("view",)  # type: ignore[assignment]
+        indexes = [
+            models.Index(name="fractor_run_by_name", fields=["name", "id"]),
+            models.Index(name="fractor_run_by_state", fields=["state", "id"]),
+            models.Index(name="fractor_run_root", fields=["root"], condition=Q(root__isnull=False)),
+            models.Index(
+                name="fractor_run_parent", fields=["parent"], condition=Q(parent__isnull=False)
+            ),
+        ]
+        constraints = [
+            models.UniqueConstraint(
+                name="fractor_run_unique",
+                fields=["name", "unique_key"],
+                condition=Q(unique_key__isnull=False, finished_at__isnull=True, reopened=False),
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.name} #{self.pk}"
+
+    @property
+    def finished(self) -> bool:
+        return self.state in RUN_ENDS
+
+    @property
+    def graph(self) -> Graph:
+        return load_graph(self.graph_json)
+
+    @property
+    def jobs(self) -> JobRunQuerySet:
+        """Its jobs in the graph's order. `run.jobs["load"]` picks one."""
+        return JobRunQuerySet(JobRun).filter(run_id=self.pk).order_by("id")
+
+    @property
+    def children(self) -> "models.QuerySet[WorkflowRun]":
+        """The child runs that its jobs started."""
+        return EngineQuerySet(WorkflowRun).filter(parent_id=self.pk).order_by("id")
+
+    @property
+    def arguments(self) -> Any:
+        """The workflow instance that it was started with."""
+        return backend().run_view(self).arguments
+
+    @property
+    def output(self) -> Outputs:
+        """`run.output[job]` is the output of a job that has succeeded or was skipped."""
+        outputs: Outputs = backend().run_view(self).output
+        return outputs
+
+    @property
+    def failures(self) -> Failures:
+        """`run.failures[job]` and `run.failures.all()`: a `WorkResult` per dead element."""
+        failures: Failures = backend().run_view(self).failures
+        return failures
+
+    def wait(self, timeout: Duration | None = None) -> Self:
+        """Block until it has finished, in whatever state. May raise `TimeoutError`."""
+        backend().wait(self, timeout)
+        return self
+
+    def raise_for_state(self) -> None:
+        """Raise `WorkflowFailed` if it failed or was cancelled."""
+        if self.state == RunState.CANCELLED:
+            raise WorkflowFailed(f"{self} was cancelled.", self)
+        if self.state == RunState.FAILED:
+            reasons = []
+            for job in self.jobs.filter(state=JobState.FAILED):
+                letter = DeadLetter.objects.filter(job=job).order_by("tolerated", "id").first()
+                cause = letter.failure if letter else "its dead letters were discarded"
+                reasons.append(f"job {job.name!r}: {cause}")
+            raise WorkflowFailed(f"{self} failed in {'; '.join(reasons)}", self)
+
+    def cancel(self, kill: bool = False) -> bool:
+        """Drop what waits, cancel child runs, and tell or `kill` what runs. False once ended."""
+        cancelled = backend().cancel_run(self, kill)
+        self.refresh_from_db()
+        return cancelled
+
+    def replay(self) -> int:
+        """Replay its dead letters, and return their count."""
+        count: int = DeadLetter.objects.filter(run_id=self.pk).replay()
+        self.refresh_from_db()
+        return count
+
+    def rerun_from(self, job: JobName) -> Self:
+        """Run `job` of this finished run anew, and every job that depends on it."""
+        backend().rerun_from(self, job)
+        self.refresh_from_db()
+        return self

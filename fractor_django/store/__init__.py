@@ -1,0 +1,5 @@
+"""Each change of state as one transaction, and all the SQL.
+
+Locks are taken in one order: the root runs of the trees involved, then limits, then work items.
+Claiming comes last in its transaction, and skips whatever is locked.
+"""

@@ -1,0 +1,62 @@
+"""What a running attempt writes on its own item. Each write is guarded by its claim."""
+
+from collections.abc import Iterable, Sequence
+
+from .database import RUNNING, Database
+from .enqueue import in_pages
+from .outcomes import Claim
+
+PAGE_VALUES = 1000
+_OWN_ROW = f"id = ? AND claim = ? AND {RUNNING}"
+
+
+class Superseded(Exception):
+    """The item has been given to another attempt, so this one's writes must not count."""
+
+
+def read_column(db: Database, claim: Claim, column: str) -> object:
+    return db.value(f"SELECT {column} FROM fractor_item WHERE id = ?", claim.id)
+
+
+def write_column(db: Database, claim: Claim, column: str, text: str) -> None:
+    db.execute(
+        f"UPDATE fractor_item SET {column} = ? WHERE {_OWN_ROW}", text, claim.id, claim.claim
+    )
+
+
+def is_cancelled(db: Database, claim: Claim) -> bool:
+    """A claim that has been superseded counts as cancelled: nobody wants its result."""
+    sql = f"SELECT cancelling FROM fractor_item WHERE {_OWN_ROW}"
+    return bool(db.value(sql, claim.id, claim.claim) != 0)
+
+
+def write_pages(db: Database, claim: Claim, values: Iterable[str]) -> None:
+    """Each page is a statement of its own, so that a wide fan-out holds no lock for long."""
+    # Even this claim may have left some, if a neighbour's death made it start again.
+    db.execute(
+        f"""DELETE FROM fractor_page WHERE item_id = ? AND claim <= ?
+            AND EXISTS (SELECT 1 FROM fractor_item WHERE {_OWN_ROW} AND NOT committed)""",
+        *(claim.id, claim.claim, claim.id, claim.claim),
+    )
+    first = 0
+    for page in in_pages(zip(values), PAGE_VALUES):
+        if not db.execute(
+            f"""INSERT INTO fractor_page (item_id, claim, first, size, lines)
+                SELECT id, claim, ?, ?, ? FROM fractor_item WHERE {_OWN_ROW}""",
+            *(first, len(page), "\n".join([row[0] for row in page]), claim.id, claim.claim),
+        ):
+            raise Superseded
+        first += len(page)
+
+
+def commit_results(db: Database, results: Sequence[tuple[Claim, str]]) -> None:
+    """The last statement of an atomic transaction. It raises unless every claim still stands."""
+    written = db.execute(
+        f"""UPDATE fractor_item SET committed = true, result_json = r.result
+            FROM {{rows: item int, fence int, result text}} AS r
+            WHERE id = r.item AND claim = r.fence AND {RUNNING}
+              AND NOT committed AND cancelling = 0""",
+        [(claim.id, claim.claim, result) for claim, result in results],
+    )
+    if written < len(results):
+        raise Superseded

@@ -1,0 +1,92 @@
+"""Cancels work items and runs."""
+
+from collections.abc import Collection
+
+from fractor_django import signals
+from fractor_django.models import WorkItem
+from fractor_django.workflow.states import RUN_ENDS, ItemState
+
+from . import fanout
+from .database import Database
+from .settle import Settlement
+
+UNFINISHED = "state || '' IN ('scheduled', 'blocked', 'ready', 'running')"
+WAITING = "state || '' IN ('scheduled', 'blocked', 'ready')"
+
+
+def runs_of(db: Database, item_ids: list[int]) -> list[int | None]:
+    return db.column("SELECT DISTINCT run_id FROM fractor_item WHERE id {in_ids}", item_ids)
+
+
+def cancel_items(
+    db: Database,
+    item_ids: list[int],
+    kill: bool = False,
+    states: str = UNFINISHED,
+    code: str = "cancelled",
+) -> int:
+    settlement = Settlement(db, runs_of(db, item_ids))
+    count = _cancel(settlement, f"id {{in_ids}} AND {states}", item_ids, kill, code)
+    settlement.finish()
+    return count
+
+
+def cancel_runs(
+    db: Database, run_ids: list[int], kill: bool = False, code: str = "cancelled"
+) -> int:
+    settlement = Settlement(db, run_ids)
+    count = _cancel_runs(settlement, run_ids, kill, code)
+    settlement.finish()
+    return count
+
+
+def cancel_unmade(db: Database, queue: str) -> int:
+    """Cancel the elements bound for `queue` that are still in pages."""
+    jobs = db.rows(
+        """SELECT run_id, id FROM fractor_job
+           WHERE id IN (SELECT job_id FROM fractor_feed WHERE queue = ?)""",
+        queue,
+    )
+    settlement = Settlement(db, [run_id for run_id, _ in jobs])
+    count = sum(settlement.job(job_id).unmade for _, job_id in jobs)
+    for _, job_id in jobs:
+        fanout.drop_unmade(db, settlement.job(job_id))
+    settlement.finish()
+    return count
+
+
+def _cancel_runs(settlement: Settlement, run_ids: Collection[int], kill: bool, code: str) -> int:
+    settlement.include(run_ids)
+    runs = [settlement.runs[run_id] for run_id in run_ids if run_id in settlement.runs]
+    unfinished = [run for run in runs if run.state not in RUN_ENDS]
+    for run in unfinished:
+        settlement.cancel(run.id)
+    # A run that is cancelled already may still have attempts to kill.
+    jobs = [job.id for run in runs for job in run.jobs.values() if job.unfinished]
+    which = "job_id {in_ids} AND state IN ('scheduled', 'blocked', 'ready', 'running')"
+    _cancel(settlement, which, jobs, kill, code)
+    return len(unfinished)
+
+
+def _cancel(settlement: Settlement, which: str, ids: list[int], kill: bool, code: str) -> int:
+    db, level = settlement.db, 2 if kill else 1
+    # One statement, so that an item cannot slip between waiting and running. The claim's number
+    # rises so that a cancelled item is nobody's twin.
+    rows = db.rows(
+        f"""UPDATE fractor_item
+            SET state = CASE WHEN state = 'running' THEN state ELSE 'cancelled' END,
+                claim = CASE WHEN state = 'running' THEN claim ELSE claim + 1 END,
+                finished_at = CASE WHEN state <> 'running' THEN {{now}} END,
+                cancelling = CASE WHEN cancelling > ? THEN cancelling ELSE ? END,
+                error_code = ?, held_by = NULL, expires_at = NULL
+            WHERE {which} RETURNING id, name, state, run_id, job_id, child_run_id""",
+        *(level, level, code, ids),
+    )
+    for item_id, name, state, run_id, job_id, _ in rows:
+        if state == ItemState.CANCELLED:
+            settlement.job(job_id).cancelled += 1
+            facts = {"item_id": item_id, "name": name, "run_id": run_id}
+            db.send(signals.item_finished, WorkItem, **facts, state=ItemState.CANCELLED)
+    if children := [row[-1] for row in rows if row[-1]]:
+        _cancel_runs(settlement, children, kill, code)
+    return len(rows)

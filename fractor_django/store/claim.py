@@ -1,0 +1,182 @@
+"""Claims ready work items for a supervisor. It never waits for a lock."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from functools import cache
+
+from fractor_django import signals
+from fractor_django.models import JobRun, WorkflowRun
+from fractor_django.registry import registry
+
+from . import limits
+from .database import Database
+from .lanes import share_lanes
+from .outcomes import CLAIM_COLUMNS, Claim
+
+# SQLite takes 500 terms in a compound SELECT; far fewer keep a claim cheap.
+MOST_QUEUES = 16
+
+
+@dataclass
+class Claimant:
+    """What a supervisor remembers from one claim to the next."""
+
+    id: int
+    #: Set where it works only this run and its descendants.
+    only_run: int | None = None
+    #: Names whose code this host lacks.
+    foreign: set[str] = field(default_factory=set)
+    #: The `concurrency` of each job that it has marked as started.
+    known_jobs: dict[int | None, int] = field(default_factory=dict)
+
+    def scope(self) -> tuple[str, list[object]]:
+        """A condition on work items that it can run, with its parameters."""
+        sql, parameters = "", list[object]()
+        if self.foreign:
+            sql += " AND NOT (name {in_texts})"
+            parameters.append(sorted(self.foreign))
+        if self.only_run is not None:
+            sql += " AND run_id + 0 IN (SELECT id FROM fractor_run WHERE id = ? OR root_id = ?)"
+            parameters += [self.only_run, self.only_run]
+        return sql, parameters
+
+
+@dataclass
+class Claimed:
+    claims: list[Claim] = field(default_factory=list)
+    #: This supervisor's share of each job that has `concurrency`.
+    lanes: dict[int, int] = field(default_factory=dict)
+    #: How many were set aside, so that there may be more behind them.
+    set_aside: int = 0
+    #: Whether some stayed ready because another supervisor had their lock.
+    contended: bool = False
+    #: Runs whose maps have room, now that limits hold some of their elements.
+    unsettled: set[int] = field(default_factory=set)
+
+
+def ready_queues(db: Database, supervisor_id: int) -> list[str]:
+    """The unpaused queues that have ready work, most urgent first. One index probe per queue.
+
+    A supervisor that was declared lost gets none, as its claims would be rescued at once.
+    """
+    return db.column(
+        """WITH RECURSIVE found (queue) AS (
+               SELECT (SELECT queue FROM fractor_item WHERE state = 'ready' ORDER BY queue LIMIT 1)
+               UNION ALL
+               SELECT (SELECT queue FROM fractor_item WHERE state = 'ready' AND queue > found.queue
+                       ORDER BY queue LIMIT 1)
+               FROM found WHERE queue IS NOT NULL)
+           SELECT queue FROM found
+           WHERE queue IS NOT NULL AND EXISTS (SELECT 1 FROM fractor_supervisor WHERE id = ?)
+             AND NOT EXISTS (SELECT 1 FROM fractor_queue WHERE name = found.queue AND paused)
+           ORDER BY (SELECT priority * 1e10 + due_at FROM fractor_item
+                     WHERE state = 'ready' AND queue = found.queue
+                     ORDER BY priority, due_at LIMIT 1)""",
+        supervisor_id,
+    )
+
+
+def claim(
+    db: Database,
+    claimant: Claimant,
+    queues: Collection[str],
+    most: int,
+    slots: int,
+    per_lane: Callable[[str], int],
+) -> Claimed:
+    """Take up to `most` items of `queues`, by priority and then by age."""
+    scope, scope_parameters = claimant.scope()
+    queues = list(queues)[:MOST_QUEUES]
+    parameters = [each for queue in queues for each in (queue, *scope_parameters, most)]
+    rows = db.rows(_statement(len(queues), scope), claimant.id, *parameters, most)
+    rows.sort()
+    claimed = Claimed(list(map(Claim._make, rows)))
+    _refuse_foreign(db, claimant, claimed)
+    if any([each.job_id for each in claimed.claims]):
+        jobs = _mark_started(db, claimant, claimed.claims)
+        if bounded := [c for c in claimed.claims if jobs.get(c.job_id) and c.kind != "plan"]:
+            claimed.lanes, full = share_lanes(db, bounded, claimant.id, slots, per_lane)
+            _refuse(db, claimed, {key: ("blocked" if full[key] else "ready", None) for key in full})
+    if limited := [each for each in claimed.claims if each.limits_json]:
+        held = limits.admit(db, limited)
+        claimed.unsettled = {c.run_id for c in limited if c.run_id and c.id in held}
+        _refuse(db, claimed, {i: ("blocked" if key else "ready", key) for i, key in held.items()})
+    if db.readied:
+        db.readied.subtract([each.queue for each in claimed.claims])
+    return claimed
+
+
+@cache
+def _statement(queues: int, scope: str) -> str:
+    head = f"""SELECT * FROM (
+        SELECT id, priority, due_at FROM fractor_item
+        WHERE state = 'ready' AND queue = ? AND (expires_at IS NULL OR expires_at > {{now}}){scope}
+        ORDER BY priority, due_at, id LIMIT ? {{try_lock}}) AS head"""
+    order = "ORDER BY priority, due_at, id" if queues > 1 else ""
+    return f"""
+        UPDATE fractor_item
+        SET state = 'running', claim = claim + 1, supervisor_id = ?, started_at = {{now}}, lanes = 0
+        WHERE id {{in_query}}(
+            SELECT id FROM ({" UNION ALL ".join([head] * queues)}) AS heads {order} LIMIT ?
+        ){{end_query}}
+        RETURNING {CLAIM_COLUMNS}"""
+
+
+def _refuse_foreign(db: Database, claimant: Claimant, claimed: Claimed) -> None:
+    if foreign := {each.name for each in claimed.claims} - registry.routines.keys():
+        claimant.foreign |= foreign
+        _refuse(db, claimed, {c.id: ("ready", None) for c in claimed.claims if c.name in foreign})
+
+
+def _refuse(db: Database, claimed: Claimed, moves: dict[int, tuple[str, str | None]]) -> None:
+    """Undo claims that nobody has seen. Each goes to a state, with the key that holds it."""
+    if not moves:
+        return
+    db.execute(
+        """UPDATE fractor_item
+           SET state = r.next, held_by = r.key, claim = claim - 1, lanes = 0, started_at = NULL
+           FROM {rows: item int, next text, key text} AS r WHERE id = r.item""",
+        [(item_id, *move) for item_id, move in moves.items()],
+    )
+    claimed.claims = [each for each in claimed.claims if each.id not in moves]
+    blocked = sum(state == "blocked" for state, _ in moves.values())
+    claimed.set_aside += blocked
+    claimed.contended = claimed.contended or blocked < len(moves)
+
+
+def _mark_started(db: Database, claimant: Claimant, claims: list[Claim]) -> dict[int | None, int]:
+    """Turn pending jobs and runs to running, and return each job's `concurrency`.
+
+    A locked row is skipped: whoever holds it is settling it, and the next record will do this.
+    """
+    known = claimant.known_jobs
+    if len(known) > 10_000:
+        known.clear()
+    new = list({each.job_id for each in claims if each.job_id and each.job_id not in known})
+    if not new:
+        return known
+    jobs = db.rows(
+        """SELECT job.id, job.concurrency, job.state, job.name, run.id, run.state, run.name
+           FROM fractor_job AS job CROSS JOIN fractor_run AS run
+           WHERE job.id {in_ids} AND run.id = job.run_id""",
+        new,
+    )
+    known.update(job[:2] for job in jobs)
+    pending_runs = {job[4]: job[6] for job in jobs if job[5] == "pending"}
+    for run_id in _begin(db, "fractor_run", list(pending_runs)):
+        db.send(signals.run_started, WorkflowRun, run_id=run_id, name=pending_runs[run_id])
+    pending_jobs = {job[0]: job for job in jobs if job[2] == "pending"}
+    for job_id in _begin(db, "fractor_job", list(pending_jobs)):
+        _, _, _, name, run_id, _, workflow = pending_jobs[job_id]
+        db.send(signals.job_started, JobRun, run_id=run_id, name=workflow, job=name)
+    return known
+
+
+def _begin(db: Database, table: str, ids: list[int]) -> list[int]:
+    return ids and db.column(
+        f"""UPDATE {table} SET state = 'running', started_at = coalesce(started_at, {{now}})
+            WHERE id {{in_query}}(
+                SELECT id FROM {table} WHERE id {{in_ids}} AND state || '' = 'pending' {{try_lock}}
+            ){{end_query}} RETURNING id""",
+        ids,
+    )

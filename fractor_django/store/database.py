@@ -1,0 +1,128 @@
+"""Runs the store's SQL on a Django connection.
+
+Statements use `?` for parameters, and these marks for what differs between the databases:
+
+- `{now}`, `{minute}`: the database's clock and the start of its minute, in seconds since 1970.
+- `{in_ids}`, `{in_texts}`: membership of a list, which is one parameter.
+- `{in_query}(SELECT ...){end_query}`: membership of a query, which is run once and first.
+- `{rows: id int, name text}`: a table made of a list of tuples, which is one parameter.
+- `{lock}`, `{try_lock}`: lock the selected rows, waiting for them or skipping them.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, partial
+from typing import Any, ClassVar, Protocol
+
+import msgspec
+from django.db import transaction
+from django.dispatch import Signal
+
+_MARK = re.compile(r"\{(\w+)(?::([^}]*))?\}")
+_to_json = msgspec.json.Encoder().encode
+
+
+class Watcher(Protocol):
+    """Hints that there may be new work."""
+
+    def wait(self, timeout: float, doorbell: int) -> bool:
+        """Return early when `doorbell` is readable, or, with true, when a look is due."""
+
+    def close(self) -> None: ...
+
+
+class Database:
+    marks: ClassVar[dict[str, str]]
+    placeholder: ClassVar[str]
+    #: Whether supervisors can be on other hosts.
+    shared: ClassVar[bool]
+
+    def __init__(self, connection: Any) -> None:
+        self.connection = connection
+        #: By queue: how many items this transaction has made ready and has not claimed.
+        self.readied: Counter[str] = Counter()
+
+    def rows(self, sql: str, *parameters: Any) -> list[Any]:
+        with self.connection.wrap_database_errors:
+            rows: list[Any] = self._run(sql, parameters).fetchall()
+        return rows
+
+    def column(self, sql: str, *parameters: Any) -> list[Any]:
+        return [row[0] for row in self.rows(sql, *parameters)]
+
+    def value(self, sql: str, *parameters: Any) -> Any:
+        rows = self.rows(sql, *parameters)
+        return rows[0][0] if rows else None
+
+    def execute(self, sql: str, *parameters: Any) -> int:
+        """Return how many rows changed."""
+        with self.connection.wrap_database_errors:
+            count: int = self._run(sql, parameters).rowcount
+        return count
+
+    def now(self) -> float:
+        now: float = self.value("SELECT {now}")
+        return now
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """A write transaction of the engine's, or a savepoint in the caller's."""
+        outermost = not self.connection.in_atomic_block
+        with self.atomic():
+            if outermost:
+                self.readied.clear()
+                self._guard_transaction()
+            yield
+            if +self.readied:
+                self.announce(delayed=not outermost)
+                self.readied.clear()
+
+    def atomic(self) -> Any:
+        """Django's `atomic`, safe for reading before writing."""
+        return transaction.atomic(self.connection.alias)
+
+    def announce(self, delayed: bool) -> None:
+        """Hint to supervisors that there is work. `delayed` says that the commit may be far off."""
+
+    def watcher(self) -> Watcher:
+        raise NotImplementedError
+
+    def send(self, signal: Signal, sender: type, **arguments: Any) -> None:
+        """Send a Django signal once the transaction has committed."""
+        if signal.receivers:
+            self.connection.on_commit(partial(signal.send_robust, sender, **arguments))
+
+    def _guard_transaction(self) -> None:
+        pass
+
+    def _run(self, sql: str, parameters: Sequence[Any]) -> Any:
+        # The driver's own cursor, so that `DEBUG=True` keeps no log of the engine's statements.
+        connection = self.connection
+        connection.ensure_connection()
+        connection.validate_no_broken_transaction()
+        values = [_to_json(each).decode() if type(each) is list else each for each in parameters]
+        return self._send_statement(self._translate(sql), values)
+
+    def _send_statement(self, sql: str, values: list[Any]) -> Any:
+        return self.connection.connection.execute(sql, values)
+
+    @classmethod
+    @cache
+    def _translate(cls, sql: str) -> str:
+        def expand(mark: re.Match[str]) -> str:
+            if mark[1] == "rows":
+                return cls._table([column.split() for column in mark[2].split(",")])
+            return cls.marks[mark[1]]
+
+        return _MARK.sub(expand, sql).replace("?", cls.placeholder)
+
+    @classmethod
+    def _table(cls, columns: list[list[str]]) -> str:
+        raise NotImplementedError
+
+
+# True of a running item. The `||` keeps planners off the index of running items, which they would
+# otherwise walk once for each row of a batch.
+RUNNING = "state || '' = 'running'"

@@ -1,0 +1,103 @@
+"""A claim on a work item, and the ways in which it can end."""
+
+from typing import NamedTuple
+
+import msgspec
+
+# A larger input is left out of the claim, and the child reads it. This bounds a claim's memory.
+INLINE_CHARACTERS = 16_384
+
+
+class Claim(NamedTuple):
+    """Claims sort in the order in which they should run."""
+
+    priority: int
+    due_at: float
+    id: int
+    claim: int
+    name: str
+    queue: str
+    kind: str
+    run_id: int | None
+    job_id: int | None
+    failed_attempts: int
+    crashes: int
+    rescues: int
+    limits_json: str | None
+    #: Empty where it is too large to be here.
+    input_json: str | None
+
+
+CLAIM_COLUMNS = (
+    f"{', '.join(Claim._fields[:-1])},"
+    f" CASE WHEN length(input_json) > {INLINE_CHARACTERS} THEN '' ELSE input_json END"
+)
+
+
+class Report(msgspec.Struct, frozen=True):
+    """An error, as text that any database takes."""
+
+    category: str
+    severity: str
+    code: str | None
+    error_class: str | None
+    message: str
+    context_json: str = "{}"
+    traceback: str | None = None
+    place: str = ""
+
+
+class Failed(msgspec.Struct, frozen=True, tag=True):
+    """`wait` is the time until the next attempt. Without one the item is dead, or falls back."""
+
+    report: Report
+    verdict: str
+    wait: float | None = None
+    crashed: bool = False
+    falls_back: bool = False
+    tolerated: bool = False
+
+
+class Postponed(msgspec.Struct, frozen=True, tag=True):
+    wait: float
+
+
+class Released(msgspec.Struct, frozen=True, tag=True):
+    """It goes back at no cost. `started` is false only where it is known not to have."""
+
+    started: bool = False
+    rescued: bool = False
+
+
+class Keyed(msgspec.Struct, frozen=True, tag=True):
+    """A child has worked out which limits bind it. It has not run."""
+
+    limits_json: str
+
+
+class Spawned(msgspec.Struct, frozen=True, tag=True):
+    """It starts a child run, and waits for that."""
+
+    workflow: str
+    arguments_json: str
+
+
+class Plan(msgspec.Struct, frozen=True):
+    """The result of a job's plan item. The elements are in its pages."""
+
+    skip: bool = False
+    serial: bool = False
+
+
+Detour = Failed | Postponed | Released | Keyed | Spawned
+#: Text is a success: the result's JSON.
+Outcome = str | Detour
+
+
+class Ending(NamedTuple):
+    """`ended` is on this host's monotonic clock."""
+
+    claim: Claim
+    outcome: Outcome
+    duration: float = 0.0
+    ended: float = 0.0

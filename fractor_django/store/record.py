@@ -1,0 +1,235 @@
+"""Records how a batch of claims ended, in a fixed number of statements.
+
+Every write is guarded by the claim's number, so a stale or a repeated ending changes nothing.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from time import monotonic
+from typing import NamedTuple
+
+from fractor_django import signals
+from fractor_django.models import WorkItem
+from fractor_django.registry import registry
+from fractor_django.workflow.states import ItemState, Kind
+
+from . import limits
+from .database import RUNNING, Database
+from .enqueue import Placement
+from .failures import FailedAttempt, add_failures
+from .figures import add_figures
+from .outcomes import Claim, Ending, Failed, Keyed, Postponed, Released, Spawned
+from .runs import start_runs
+from .settle import Settlement
+
+
+class _Move(NamedTuple):
+    """Where an item goes after an ending that is no success. `None` leaves a column as it is."""
+
+    state: str
+    wait: float | None = None
+    kind: str | None = None
+    failed_attempts: int | None = None
+    crashes: int | None = None
+    rescues: int | None = None
+    limits_json: str | None = None
+    tolerated: bool = False
+    category: str | None = None
+    severity: str | None = None
+    code: str | None = None
+
+
+def record(
+    db: Database, endings: list[Ending], supervisor_id: int, unsettled: Iterable[int] = ()
+) -> list[Ending]:
+    """Return the endings that counted. The runs in `unsettled` are settled as well."""
+    settlement = Settlement(db, {*unsettled, *[ending.claim.run_id for ending in endings]})
+    limited = [ending for ending in endings if ending.claim.limits_json]
+    keys = limits.lock_keys(db, limited)
+    successes = [ending for ending in endings if type(ending.outcome) is str]
+    detours: list[Ending] = []
+    failures: list[FailedAttempt] = []
+    if len(successes) < len(endings):
+        others = [ending for ending in endings if type(ending.outcome) is not str]
+        detours, committed, failures = _record_detours(db, settlement, others)
+        successes += committed
+    successes = _record_successes(db, settlement, successes)
+    if limited:
+        limits.leave(db, keys, [each for each in successes + detours if each.claim.limits_json])
+    settlement.finish()
+    add_figures(db, supervisor_id, successes, failures)
+    return successes + detours
+
+
+def _record_successes(db: Database, settlement: Settlement, endings: list[Ending]) -> list[Ending]:
+    if not endings:
+        return []
+    now = monotonic()
+    # A job that was told to stop may have returned early, so its result is not trusted. An atomic
+    # one that has committed did happen. Empty text stands for the result that it stored.
+    states = dict(
+        db.rows(
+            f"""UPDATE fractor_item
+                SET state = CASE WHEN cancelling > 0 AND NOT committed THEN 'cancelled'
+                                 ELSE 'succeeded' END,
+                    result_json = coalesce(nullif(r.result, ''), result_json),
+                    duration = r.micros / 1e6, started_at = {{now}} - r.age / 1e6,
+                    finished_at = {{now}} - (r.age - r.micros) / 1e6, expires_at = NULL
+                FROM {{rows: item int, fence int, result text, micros int, age int}} AS r
+                WHERE id = r.item AND claim = r.fence AND {RUNNING}
+                RETURNING id, CASE WHEN state = 'succeeded' THEN claim ELSE -claim END""",
+            [
+                (claim.id, claim.claim, result, int(took * 1e6), int((now - ended + took) * 1e6))
+                for claim, result, took, ended in endings
+            ],
+        )
+    )
+    counted = []
+    by_job: dict[int | None, list[int]] = defaultdict(list)
+    for ending in endings:
+        claim = ending.claim
+        fence = states.get(claim.id)
+        if fence == claim.claim:
+            counted.append(ending)
+            by_job[claim.job_id].append(claim.id)
+        elif fence == -claim.claim:
+            settlement.job(claim.job_id).cancelled += 1
+            _tell(db, claim, ItemState.CANCELLED)
+    for job_id, item_ids in by_job.items():
+        settlement.succeeded(job_id, item_ids)
+    if signals.item_finished.receivers:
+        for ending in counted:
+            _tell(db, ending.claim, ItemState.SUCCEEDED)
+    return counted
+
+
+def _record_detours(
+    db: Database, settlement: Settlement, endings: list[Ending]
+) -> tuple[list[Ending], list[Ending], list[FailedAttempt]]:
+    """Return the endings that counted, those whose atomic job had committed, and the failures."""
+    current = {
+        (item_id, claim): (committed, cancelling)
+        for item_id, claim, committed, cancelling in db.rows(
+            f"""SELECT id, claim, committed, cancelling FROM fractor_item
+                WHERE id {{in_ids}} AND {RUNNING} {{lock}}""",
+            [ending.claim.id for ending in endings],
+        )
+    }
+    counted, committed, failures = [], [], []
+    moves: dict[int, _Move] = {}
+    for ending in endings:
+        claim, outcome = ending.claim, ending.outcome
+        if (claim.id, claim.claim) not in current:
+            continue
+        has_committed, cancelling = current.pop((claim.id, claim.claim))
+        if has_committed:
+            committed.append(ending._replace(outcome="", ended=ending.ended or monotonic()))
+            continue
+        counted.append(ending)
+        move = moves[claim.id] = _Move("cancelled") if cancelling else _next_move(claim, outcome)
+        if isinstance(outcome, Failed) and not cancelling:
+            attempt = claim.failed_attempts + claim.crashes + 1
+            failures.append(
+                FailedAttempt(
+                    *(claim.id, claim.name, claim.queue, attempt),
+                    *(ending.duration, outcome.verdict, outcome.report),
+                )
+            )
+            _tell_of_failure(db, failures[-1], claim, move)
+        if not isinstance(outcome, Released):
+            settlement.attempted(claim.job_id)
+        if move.state == "dead":
+            settlement.died(claim.job_id, move.tolerated)
+        elif move.state == "cancelled":
+            settlement.job(claim.job_id).cancelled += 1
+            _tell(db, claim, ItemState.CANCELLED)
+        elif move.state != "blocked":
+            db.readied[claim.queue] += 1
+    failure_ids = add_failures(db, failures)
+    children = _start_children(
+        settlement, [e for e in counted if moves[e.claim.id].state == "blocked"]
+    )
+    db.execute(
+        """UPDATE fractor_item AS item
+           SET state = r.state, due_at = coalesce({now} + r.wait, item.due_at),
+               kind = coalesce(r.kind, item.kind), crashes = coalesce(r.crashes, item.crashes),
+               failed_attempts = coalesce(r.failed, item.failed_attempts),
+               rescues = coalesce(r.rescues, item.rescues),
+               limits_json = coalesce(r.limits, item.limits_json), tolerated = r.tolerated,
+               error_category = r.category, error_severity = r.severity, error_code = r.code,
+               last_failure_id = coalesce(r.failure, item.last_failure_id), child_run_id = r.child,
+               finished_at = CASE WHEN r.state IN ('dead', 'cancelled') THEN {now} END,
+               expires_at = CASE WHEN r.state IN ('ready', 'scheduled') THEN item.expires_at END
+           FROM {rows: id int, failure int, child int, state text, wait real, kind text,
+                 failed int, crashes int, rescues int, limits text, tolerated bool, category text,
+                 severity text, code text} AS r
+           WHERE item.id = r.id""",
+        [(key, failure_ids.get(key), children.get(key), *move) for key, move in moves.items()],
+    )
+    return counted, committed, failures
+
+
+def _next_move(claim: Claim, outcome: object) -> _Move:
+    match outcome:
+        case Released(rescued=rescued):
+            return _Move("ready", rescues=claim.rescues + rescued)
+        case Keyed(limits_json=limits_json):
+            return _Move("ready", limits_json=limits_json)
+        case Postponed(wait=wait):
+            return _Move("scheduled" if wait else "ready", wait)
+        case Spawned():
+            return _Move("blocked")
+        case Failed(falls_back=True):
+            # The fallback stands in for what the limits guard, so they do not bind it.
+            return _Move("ready", 0, Kind.FALLBACK.value, 0, 0, limits_json="[]")
+    assert isinstance(outcome, Failed)
+    failed, crashes = claim.failed_attempts + (not outcome.crashed), claim.crashes + outcome.crashed
+    if outcome.wait is not None:
+        return _Move("scheduled" if outcome.wait else "ready", outcome.wait, None, failed, crashes)
+    report = outcome.report
+    return _Move("dead", failed_attempts=failed, crashes=crashes)._replace(
+        tolerated=outcome.tolerated,
+        category=report.category,
+        severity=report.severity,
+        code=report.code,
+    )
+
+
+def _start_children(settlement: Settlement, endings: list[Ending]) -> dict[int | None, int]:
+    """Return the id of the child run that each item now waits for."""
+    groups: dict[tuple[int, str], list[tuple[str, int | None]]] = defaultdict(list)
+    for claim, outcome, _, _ in endings:
+        assert isinstance(outcome, Spawned) and claim.run_id is not None
+        groups[claim.run_id, outcome.workflow].append((outcome.arguments_json, claim.id))
+    children = {}
+    for (run_id, name), arguments in groups.items():
+        parent, definition = settlement.runs[run_id], registry.workflows[name]
+        placement = Placement(
+            definition.queue or parent.queue,
+            parent.priority if definition.priority is None else int(definition.priority),
+        )
+        started = start_runs(settlement, name, definition.graph, placement, arguments, parent)
+        children.update({item_id: child_id for child_id, item_id in started})
+    return children
+
+
+def _tell(db: Database, claim: Claim, state: ItemState) -> None:
+    facts = {"item_id": claim.id, "name": claim.name, "run_id": claim.run_id}
+    db.send(signals.item_finished, WorkItem, **facts, state=state)
+
+
+def _tell_of_failure(db: Database, failure: FailedAttempt, claim: Claim, move: _Move) -> None:
+    dead = move.state == "dead"
+    for signal in (signals.item_failed, signals.item_dead if dead else signals.item_retried):
+        db.send(
+            signal,
+            WorkItem,
+            item_id=claim.id,
+            name=claim.name,
+            run_id=claim.run_id,
+            attempt=failure.attempt,
+            error_category=failure.report.category,
+            error_message=failure.report.message,
+        )
+    if dead:
+        _tell(db, claim, ItemState.DEAD)

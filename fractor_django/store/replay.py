@@ -1,0 +1,111 @@
+"""Replays and discards dead letters, and runs jobs anew."""
+
+from fractor_django.workflow.states import RUN_ENDS, RunState
+
+from .cancel import runs_of
+from .database import Database
+from .prune import delete_items
+from .settle import Settlement
+from .trees import JobRow
+
+_DEAD = "id {in_ids} AND state || '' = 'dead'"
+
+
+def replay(db: Database, item_ids: list[int], input_json: str | None = None) -> int:
+    """Return how many were replayed. A job of a cancelled run is not."""
+    settlement = Settlement(db, runs_of(db, item_ids))
+    count = _replay(settlement, item_ids, input_json)
+    settlement.finish()
+    return count
+
+
+def discard(db: Database, item_ids: list[int]) -> int:
+    """A discarded item still counts against its job, so a failed run stays failed."""
+    settlement = Settlement(db, runs_of(db, item_ids))
+    jobs = db.column(
+        f"""UPDATE fractor_item SET state = 'cancelled', error_code = 'discarded'
+            WHERE {_DEAD} RETURNING job_id""",
+        item_ids,
+    )
+    for job in map(settlement.job, jobs):
+        job.dead -= 1
+        job.discarded += 1
+    settlement.finish()
+    return len(jobs)
+
+
+def rerun_from(db: Database, run_id: int, job_name: str) -> None:
+    settlement = Settlement(db, [run_id])
+    run = settlement.runs[run_id]
+    if job_name not in run.jobs:
+        raise KeyError(f"This run has no job {job_name!r}. Its jobs are: {', '.join(run.jobs)}.")
+    if run.state not in RUN_ENDS:
+        raise RuntimeError(f"Run {run_id} is still {run.state}. Wait for it or cancel it first.")
+    names = {job_name} | run.graph.descendants([job_name])
+    if any(run.jobs[name].unfinished for name in names if run.state == RunState.CANCELLED):
+        raise RuntimeError(
+            f"Run {run_id} was cancelled, but some of its attempts are still running."
+        )
+    job_ids = [run.jobs[name].id for name in names]
+    db.execute("DELETE FROM fractor_feed WHERE job_id {in_ids}", job_ids)
+    delete_items(db, db.column("SELECT id FROM fractor_item WHERE job_id {in_ids}", job_ids))
+    for name in names:
+        before = run.jobs[name]
+        run.jobs[name] = JobRow(id=before.id, stored=before.stored)
+    settlement.adopt(run)
+    settlement.reopen(run)
+    settlement.finish()
+
+
+def _replay(settlement: Settlement, item_ids: list[int], input_json: str | None) -> int:
+    db = settlement.db
+    letters = db.rows(
+        f"""SELECT id, run_id, job_id, tolerated, child_run_id, queue, kind FROM fractor_item
+            WHERE {_DEAD} {{lock}}""",
+        item_ids,
+    )
+    settlement.include({letter[1] for letter in letters if letter[1]})
+    revived, count = [], 0
+    for item_id, run_id, job_id, tolerated, child_id, queue, kind in letters:
+        if job_id and settlement.runs[run_id].state == RunState.CANCELLED:
+            continue
+        count += 1
+        # A child run goes on where it stopped, and its parent's item follows it.
+        if child_id and input_json is None and _resume_child(settlement, child_id):
+            continue
+        # The elements of a map wait for room in its window, and for their turn.
+        in_map = job_id and kind != "plan" and _is_map(settlement, run_id, job_id)
+        revived.append((item_id, "blocked" if in_map else "ready"))
+        settlement.died(job_id, tolerated, -1)
+        db.readied[queue] += not in_map
+    db.execute(
+        """UPDATE fractor_item
+           SET state = r.next, due_at = {now}, finished_at = NULL, replays = replays + 1,
+               kind = CASE WHEN kind = 'fallback' THEN 'work' ELSE kind END,
+               failed_attempts = 0, crashes = 0, rescues = 0, tolerated = false, limits_json = NULL,
+               error_category = NULL, error_severity = NULL, error_code = NULL, child_run_id = NULL,
+               input_json = coalesce(?, input_json), revision = revision + ?,
+               checkpoint_json = CASE WHEN ? THEN checkpoint_json END
+           FROM {rows: item int, next text} AS r WHERE id = r.item""",
+        *(input_json, int(input_json is not None), input_json is None, revived),
+    )
+    return count
+
+
+def _is_map(settlement: Settlement, run_id: int, job_id: int) -> bool:
+    run = settlement.runs[run_id]
+    return any(node.each and run.jobs[node.name].id == job_id for node in run.graph.nodes)
+
+
+def _resume_child(settlement: Settlement, child_id: int) -> bool:
+    """False where nothing in it can be replayed, so that a new one is needed."""
+    letters = settlement.db.column(
+        """SELECT id FROM fractor_item WHERE run_id = ? AND state || '' = 'dead'
+           AND job_id IS NOT NULL""",
+        child_id,
+    )
+    if letters:
+        return _replay(settlement, letters, None) > 0
+    # Its letters may have been replayed a moment ago, in this same batch.
+    child = settlement.runs.get(child_id)
+    return child is not None and any(job.unfinished for job in child.jobs.values())

@@ -1,0 +1,92 @@
+"""What is particular to SQLite: one writer, one host."""
+
+import select
+from collections.abc import Iterator
+from contextlib import contextmanager
+from time import monotonic
+from typing import Any
+
+from .database import Database
+
+# RETURNING came with this version.
+MINIMUM_VERSION = (3, 35)
+BUSY_SECONDS = 300
+POLL_SECONDS = 0.003
+
+
+class SQLite(Database):
+    placeholder = "?"
+    shared = False
+    marks = {
+        "now": "((julianday('now') - 2440587.5) * 86400.0)",
+        "minute": "(strftime('%s', 'now') / 60 * 60)",
+        "in_ids": "IN (SELECT value FROM json_each(?))",
+        "in_texts": "IN (SELECT value FROM json_each(?))",
+        # A write transaction has the whole database.
+        "in_query": "IN ",
+        "end_query": "",
+        "lock": "",
+        "try_lock": "",
+    }
+
+    @contextmanager
+    def atomic(self) -> Iterator[None]:
+        # A deferred transaction that reads and then writes fails at once if another has written.
+        self.connection.ensure_connection()
+        mode, self.connection.transaction_mode = self.connection.transaction_mode, "IMMEDIATE"
+        try:
+            with super().atomic():
+                yield
+        finally:
+            self.connection.transaction_mode = mode
+
+    def watcher(self) -> "VersionWatcher":
+        return VersionWatcher(self)
+
+    @classmethod
+    def _table(cls, columns: list[list[str]]) -> str:
+        fields = (
+            f"json_extract(value, '$[{at}]') AS {name}" for at, (name, _) in enumerate(columns)
+        )
+        return f"(SELECT {', '.join(fields)} FROM json_each(?))"
+
+
+class VersionWatcher:
+    """`data_version` changes when another connection commits, and is read from shared memory."""
+
+    def __init__(self, db: SQLite) -> None:
+        self._db = db
+        self._version = None
+
+    def wait(self, timeout: float, doorbell: int) -> bool:
+        self._db.connection.ensure_connection()
+        execute = self._db.connection.connection.execute
+        bell = select.poll()
+        bell.register(doorbell, select.POLLIN)
+        deadline = monotonic() + timeout
+        with self._db.connection.wrap_database_errors:
+            while True:
+                version = execute("PRAGMA data_version").fetchall()
+                if version != self._version:
+                    self._version = version
+                    return True
+                left = deadline - monotonic()
+                if left <= 0 or bell.poll(min(left, POLL_SECONDS) * 1000):
+                    return False
+
+    def close(self) -> None:
+        pass
+
+
+def prepare_connection(connection: Any) -> None:
+    """Make `startproject`'s settings safe for several writers. What `OPTIONS` sets is kept."""
+    options, raw = connection.settings_dict["OPTIONS"], connection.connection
+    own_pragmas = options.get("init_command", "").lower()
+    if "timeout" not in options and "busy_timeout" not in own_pragmas:
+        raw.execute(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}")
+    if "transaction_mode" not in options:
+        connection.transaction_mode = "IMMEDIATE"
+    if "journal_mode" not in own_pragmas:
+        raw.execute("PRAGMA journal_mode = WAL")
+    if "synchronous" not in own_pragmas:
+        raw.execute("PRAGMA synchronous = FULL")

@@ -1,0 +1,122 @@
+"""Who is at work, what each one holds, and what is left for it."""
+
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+import msgspec
+
+from .claim import Claimant
+from .database import Database
+from .outcomes import CLAIM_COLUMNS, Claim
+
+PAGE = 2000
+
+
+class Peer(NamedTuple):
+    id: int
+    host: str
+    lock_path: str
+    overdue: bool
+
+
+class Instructions(NamedTuple):
+    """What operators want of a supervisor's claims. `cancelling` maps ids to 1, or 2 for kill."""
+
+    paused: frozenset[str]
+    cancelling: dict[int, int]
+
+
+def register(db: Database, facts: dict[str, Any]) -> int:
+    """`facts` holds the row's columns, apart from its times."""
+    supervisor_id: int = db.value(
+        f"""INSERT INTO fractor_supervisor (started_at, heartbeat_at, {", ".join(facts)})
+            VALUES ({{now}}, {{now}}{", ?" * len(facts)}) RETURNING id""",
+        *facts.values(),
+    )
+    return supervisor_id
+
+
+def beat(db: Database, supervisor_id: int, memory_bytes: int) -> bool:
+    """False if it has been declared lost."""
+    sql = "UPDATE fractor_supervisor SET heartbeat_at = {now}, memory_bytes = ? WHERE id = ?"
+    return db.execute(sql, memory_bytes, supervisor_id) > 0
+
+
+def peers(db: Database) -> list[Peer]:
+    sql = "SELECT id, host, lock_path, heartbeat_at + lease < {now} FROM fractor_supervisor"
+    return list(map(Peer._make, db.rows(sql)))
+
+
+def remove(db: Database, supervisor_id: int, only_if_overdue: bool = False) -> bool:
+    guard = " AND heartbeat_at + lease < {now}" if only_if_overdue else ""
+    return db.execute(f"DELETE FROM fractor_supervisor WHERE id = ?{guard}", supervisor_id) > 0
+
+
+def orphans(db: Database) -> list[Claim]:
+    """Claims whose supervisor's row is gone."""
+    rows = db.rows(
+        f"""SELECT {CLAIM_COLUMNS} FROM fractor_item AS item WHERE state = 'running'
+            AND NOT EXISTS (SELECT 1 FROM fractor_supervisor AS s WHERE s.id = item.supervisor_id)
+            LIMIT ?""",
+        PAGE,
+    )
+    return list(map(Claim._make, rows))
+
+
+def claims_of(db: Database, supervisor_id: int) -> list[Claim]:
+    sql = f"SELECT {CLAIM_COLUMNS} FROM fractor_item WHERE state = 'running' AND supervisor_id = ?"
+    return list(map(Claim._make, db.rows(sql, supervisor_id)))
+
+
+def instructions(db: Database, supervisor_id: int) -> Instructions:
+    rows = db.rows(
+        """SELECT name, 0, 0 FROM fractor_queue WHERE paused
+           UNION ALL
+           SELECT NULL, id, cancelling FROM fractor_item
+           WHERE state = 'running' AND supervisor_id = ? AND cancelling > 0""",
+        supervisor_id,
+    )
+    return Instructions(
+        frozenset(name for name, _, _ in rows if name is not None),
+        {item_id: level for name, item_id, level in rows if name is None},
+    )
+
+
+def has_work(db: Database, claimant: Claimant, queues: Collection[str] | None) -> bool:
+    """Whether anything on these unpaused queues is ready, running, held or waiting to retry."""
+    scope, parameters = claimant.scope()
+    if queues is not None:
+        scope += " AND queue {in_texts}"
+        parameters.append(list(queues))
+    conditions = (
+        "state = 'ready' AND (expires_at IS NULL OR expires_at > {now} OR run_id IS NOT NULL)",
+        "state = 'running'",
+        "held_by IS NOT NULL",
+        "state = 'scheduled' AND (claim > 0 OR due_at <= {now})",
+    )
+    # One statement, so that work which moves between these states is not missed.
+    tests = (
+        f"""EXISTS (SELECT 1 FROM fractor_item WHERE {condition}{scope}
+                    AND queue NOT IN (SELECT name FROM fractor_queue WHERE paused))"""
+        for condition in conditions
+    )
+    return bool(db.value(f"SELECT {' OR '.join(tests)}", *parameters * len(conditions)))
+
+
+def abandoned(db: Database, names: Collection[str], patience: float, claimant: int) -> list[Claim]:
+    """Claim items that have waited `patience` seconds for a host that has their code."""
+    known = {
+        name
+        for text in db.column("SELECT names_json FROM fractor_supervisor WHERE only_run_id IS NULL")
+        for name in msgspec.json.decode(text)
+    }
+    rows = db.rows(
+        f"""UPDATE fractor_item SET state = 'running', claim = claim + 1, supervisor_id = ?
+            WHERE id {{in_query}}(
+                SELECT id FROM fractor_item
+                WHERE state = 'ready' AND name {{in_texts}} AND due_at < {{now}} - ?
+                LIMIT ? {{try_lock}}){{end_query}}
+            RETURNING {CLAIM_COLUMNS}""",
+        *(claimant, sorted(set(names) - known), patience, PAGE),
+    )
+    return list(map(Claim._make, rows))

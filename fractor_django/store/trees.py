@@ -1,0 +1,114 @@
+"""Runs and their jobs, locked and loaded for one transaction."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import Any
+
+from fractor_django.workflow.advance import Tally
+from fractor_django.workflow.graph import Graph, Node, load_graph
+
+from .database import Database
+
+_JOB_COLUMNS = (
+    *("state", "phase", "serial", "started", "total", "succeeded", "dead", "discarded"),
+    *("cancelled", "intolerable", "id", "unmade", "stale", "readable"),
+)
+_job_values = attrgetter(*_JOB_COLUMNS)
+
+
+@dataclass(slots=True)
+class JobRow(Tally):
+    id: int = 0
+    unmade: int = 0
+    stale: bool = False
+    readable: bool = False
+    #: The row as it was loaded.
+    stored: tuple[Any, ...] = ()
+
+    @classmethod
+    def fresh(cls, job_id: int) -> "JobRow":
+        job = cls(id=job_id)
+        job.stored = _job_values(job)
+        return job
+
+
+@dataclass(slots=True)
+class RunRow:
+    id: int
+    name: str
+    state: str
+    queue: str
+    priority: int
+    due_at: float
+    root_id: int | None
+    parent_id: int | None
+    parent_item_id: int | None
+    graph: Graph
+    jobs: dict[str, JobRow] = field(default_factory=dict)
+    #: Set only while its first work items are made.
+    expires_at: float | None = None
+
+    def placement(self, node: Node) -> tuple[str, str, int]:
+        """The stored name, queue and priority of a job's work items."""
+        priority = self.priority if node.priority is None else node.priority
+        return f"{self.name}.{node.name}", node.queue or self.queue, priority
+
+
+def lock_trees(db: Database, run_ids: Collection[int]) -> None:
+    if db.shared:
+        db.execute(
+            """SELECT 1 FROM fractor_run WHERE id = ANY(ARRAY(
+                   SELECT coalesce(root_id, id) FROM fractor_run WHERE id {in_ids}))
+               ORDER BY id {lock}""",
+            list(run_ids),
+        )
+
+
+def load_runs(db: Database, run_ids: Collection[int]) -> dict[int, RunRow]:
+    runs = {
+        row[0]: RunRow(*row[:-1], load_graph(row[-1]))  # type: ignore[call-arg]
+        for row in db.rows(
+            """SELECT id, name, state, queue, priority, due_at, root_id, parent_id, parent_item_id,
+                      graph_json
+               FROM fractor_run WHERE id {in_ids}""",
+            list(run_ids),
+        )
+    }
+    for row in db.rows(
+        """SELECT run_id, name, state, phase, serial, started_at IS NOT NULL, total, succeeded,
+                  dead, discarded, cancelled, intolerable, id, unmade, stale,
+                  readable_at IS NOT NULL
+           FROM fractor_job WHERE run_id {in_ids}""",
+        list(runs),
+    ):
+        stored = row[2:]
+        runs[row[0]].jobs[row[1]] = JobRow(*stored, stored)  # type: ignore[call-arg]
+    return runs
+
+
+def save_jobs(db: Database, runs: Collection[RunRow]) -> None:
+    changed = [
+        values
+        for run in runs
+        for job in run.jobs.values()
+        if (values := _job_values(job)) != job.stored
+    ]
+    if changed:
+        db.execute(
+            """UPDATE fractor_job AS job
+               SET state = r.state, phase = r.phase, serial = r.serial, total = r.total,
+                   succeeded = r.succeeded, dead = r.dead, discarded = r.discarded,
+                   cancelled = r.cancelled, intolerable = r.intolerable, unmade = r.unmade,
+                   stale = r.stale,
+                   started_at = CASE WHEN r.started THEN coalesce(job.started_at, {now})
+                                     WHEN r.phase <> 'waiting' THEN job.started_at END,
+                   readable_at = CASE WHEN r.readable THEN coalesce(job.readable_at, {now}) END,
+                   finished_at = CASE WHEN r.state IN ('pending', 'running') THEN NULL
+                                      ELSE coalesce(job.finished_at, {now}) END
+               FROM {rows: state text, phase text, serial bool, started bool, total int,
+                     succeeded int, dead int, discarded int, cancelled int, intolerable int,
+                     id int, unmade int, stale bool, readable bool} AS r
+               WHERE job.id = r.id""",
+            changed,
+        )

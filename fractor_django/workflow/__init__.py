@@ -1,0 +1,1 @@
+"""How workflows are declared, checked, drawn and advanced. Nothing here runs a query."""

@@ -1,0 +1,106 @@
+"""What a job knows about its attempt and its run."""
+
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, Generic, Protocol, overload
+
+from typing_extensions import TypeVar
+
+from fractor_django.core.exceptions import ContextError
+from fractor_django.core.result import WorkResult
+
+if TYPE_CHECKING:
+    from .job import Job
+
+T = TypeVar("T", default=Any)
+
+
+class LazyOutput(Sequence[T]):
+    """A map's successes in input order, or the values that a job yielded. It is read in pages."""
+
+    def items(self) -> Iterator[tuple[Any, T]]:
+        """Each value, after the element that it came from."""
+        raise NotImplementedError
+
+
+class Outputs(Protocol):
+    @overload
+    def __getitem__(self, job: "Job[T]") -> T: ...
+    @overload
+    def __getitem__(self, job: str) -> Any: ...
+
+
+class Failures(Protocol):
+    def __getitem__(self, job: "Job[Any] | str") -> Sequence[WorkResult[Any]]: ...
+    def all(self) -> Sequence[WorkResult[Any]]: ...
+
+
+class Context(Generic[T]):
+    """The `ctx` of a job. `Context[T]` gives `each_value` the type `T`."""
+
+    #: Which attempt this is, from 1.
+    attempt: int = 1
+    #: The id of the workflow run, or `None` for a worker on its own.
+    run_id: int | None = None
+
+    @property
+    def arguments(self) -> Any:
+        """The workflow with its arguments: the same object as a job method's `self`."""
+        raise self._outside_workflow("arguments")
+
+    @property
+    def output(self) -> Outputs:
+        """`ctx.output[job]` is the output of a finished job that this one needs."""
+        raise self._outside_workflow("output")
+
+    @property
+    def failures(self) -> Failures:
+        """`ctx.failures[job]` and `ctx.failures.all()`: a `WorkResult` per dead element."""
+        raise self._outside_workflow("failures")
+
+    @property
+    def each_value(self) -> T:
+        """This element of a map."""
+        raise self._outside_workflow("each_value")
+
+    @property
+    def each_index(self) -> int:
+        """This element's number in its map, from 0."""
+        raise self._outside_workflow("each_index")
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether the item or its run was cancelled. A long job should look now and then."""
+        return False
+
+    @property
+    def idempotency_key(self) -> str:
+        """Unique to the item, and the same over its attempts and plain replays."""
+        raise ContextError("Work in memory is not stored, so it has no idempotency_key.")
+
+    @property
+    def last_checkpoint(self) -> Any:
+        """What an earlier attempt last gave to `checkpoint`, or `None`."""
+        return None
+
+    def checkpoint(self, value: Any) -> None:
+        """Store a JSON value for the next attempt."""
+
+    def progress(self, done: float, total: float, message: str = "") -> None:
+        """Show how far this attempt has come."""
+
+    def _outside_workflow(self, name: str) -> ContextError:
+        return ContextError(
+            f"ctx.{name} exists only in a job of a workflow. A worker on its own has work.input."
+        )
+
+
+active_context: ContextVar[Context | None] = ContextVar("fractor_context", default=None)
+
+
+def current_context() -> Context:
+    """The context of the job or worker that is running."""
+    context = active_context.get()
+    if context is None:
+        raise ContextError("current_context() was called outside a running job.")
+    return context

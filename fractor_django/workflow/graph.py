@@ -1,0 +1,77 @@
+"""The shape of a workflow, as a run stores it."""
+
+from collections.abc import Iterable
+from functools import cached_property, lru_cache
+from typing import Literal
+
+import msgspec
+
+# Where a job's elements come from: nowhere, its plan, or its source's yields or successes.
+Each = Literal["", "plan", "yields", "successes"]
+
+
+class Node(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One job. `queue` and `priority` are `None` where the run's own apply."""
+
+    name: str
+    needs: tuple[str, ...] = ()
+    each: Each = ""
+    source: str | None = None
+    planned: bool = False
+    serial: bool = False
+    concurrency: int = 0
+    tolerated_count: int | None = None
+    tolerated_ratio: float | None = None
+    run_if_skipped: bool = False
+    yields: bool = False
+    child: str | None = None
+    queue: str | None = None
+    priority: int | None = None
+
+    @property
+    def streams(self) -> bool:
+        """Whether it takes its source's values one by one, as they come."""
+        return self.each in ("yields", "successes")
+
+
+class Graph(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
+    """`nodes` has every job after those that it needs."""
+
+    nodes: tuple[Node, ...]
+    hooks: tuple[str, ...] = ()
+
+    @cached_property
+    def by_name(self) -> dict[str, Node]:
+        return {node.name: node for node in self.nodes}
+
+    @cached_property
+    def text(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+    @cached_property
+    def consumers(self) -> dict[str, list[Node]]:
+        """For each job, those that stream from it."""
+        found: dict[str, list[Node]] = {node.name: [] for node in self.nodes}
+        for node in self.nodes:
+            if node.streams and node.source:
+                found[node.source].append(node)
+        return found
+
+    def ancestors(self, name: str) -> set[str]:
+        found = set(self.by_name[name].needs)
+        for node in reversed(self.nodes):
+            if node.name in found:
+                found.update(node.needs)
+        return found
+
+    def descendants(self, names: Iterable[str]) -> set[str]:
+        roots, found = set(names), set()
+        for node in self.nodes:
+            if any(need in roots or need in found for need in node.needs):
+                found.add(node.name)
+        return found
+
+
+@lru_cache(maxsize=512)
+def load_graph(text: str) -> Graph:
+    return msgspec.json.decode(text, type=Graph)

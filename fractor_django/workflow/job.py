@@ -1,0 +1,118 @@
+"""`job(...)`: one step of a workflow, as it is declared."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypedDict, Unpack, overload
+
+from typing_extensions import TypeVar
+
+from fractor_django.core.durations import Duration
+from fractor_django.core.exceptions import DefinitionError
+from fractor_django.core.limit import Limits
+from fractor_django.core.result import WorkResult
+from fractor_django.core.retry import Retry
+from fractor_django.core.work import Priority
+from fractor_django.core.worker import Worker
+
+from .context import Context, LazyOutput
+from .tolerate import Tolerate
+
+if TYPE_CHECKING:
+    from .workflow import Workflow
+
+T = TypeVar("T", default=Any, covariant=True)
+V = TypeVar("V")
+
+
+class Job(Generic[T]):
+    """A step of a workflow. `T` is the type of its output."""
+
+    def __init__(self, target: Any, options: dict[str, Any]) -> None:
+        self.target = target
+        self.options = options
+        self.name = ""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = self.name or name
+
+    def __repr__(self) -> str:
+        return f"<job {self.name}>"
+
+
+JobName = Job[Any] | str
+EachSource = JobName | Callable[[Context], Iterable[Any]]
+
+
+def name_of(job: JobName) -> str:
+    return job.name if isinstance(job, Job) else job
+
+
+class JobOptions(TypedDict, total=False):
+    needs: JobName | Sequence[JobName]
+    input: Callable[[Context], Any]
+    parallel: bool | Callable[[Context], object]
+    concurrency: int | None
+    limit: Limits | None
+    when: Callable[[Context], object]
+    run_if_skipped: bool
+    tolerate: bool | Tolerate
+    fallback: type[Worker[Any, Any]]
+    atomic: bool
+    queue: str
+    priority: Priority
+    retry: Retry | None
+    timeout: Duration | None
+
+
+_Yielding = Callable[[Any, Any], Iterator[V] | AsyncIterator[V]]
+_Awaiting = Callable[[Any, Any], Awaitable[V]]
+_Returning = Callable[[Any, Any], V | WorkResult[V]]
+
+
+class _Decorator(Protocol):
+    @overload
+    def __call__(self, method: _Yielding[V], /) -> Job[LazyOutput[V]]: ...
+    @overload
+    def __call__(self, method: _Awaiting[V], /) -> Job[V]: ...
+    @overload
+    def __call__(self, method: _Returning[V], /) -> Job[V]: ...
+
+
+class _MapDecorator(Protocol):
+    @overload
+    def __call__(self, method: _Yielding[V], /) -> Job[LazyOutput[V]]: ...
+    @overload
+    def __call__(self, method: _Awaiting[V], /) -> Job[LazyOutput[V]]: ...
+    @overload
+    def __call__(self, method: _Returning[V], /) -> Job[LazyOutput[V]]: ...
+
+
+@overload
+def job(
+    target: type[Worker[Any, V]], /, *, each: EachSource, **options: Unpack[JobOptions]
+) -> Job[LazyOutput[V]]: ...
+@overload
+def job(target: type[Worker[Any, V]], /, **options: Unpack[JobOptions]) -> Job[V]: ...
+@overload
+def job(
+    target: "type[Workflow]", /, *, each: EachSource = ..., **options: Unpack[JobOptions]
+) -> Job[Any]: ...
+@overload
+def job(target: _Yielding[V], /) -> Job[LazyOutput[V]]: ...
+@overload
+def job(target: _Awaiting[V], /) -> Job[V]: ...
+@overload
+def job(target: _Returning[V], /) -> Job[V]: ...
+@overload
+def job(*, each: EachSource, **options: Unpack[JobOptions]) -> _MapDecorator: ...
+@overload
+def job(**options: Unpack[JobOptions]) -> _Decorator: ...
+def job(target: Any = None, /, **options: Any) -> Any:
+    """Declare a job from a `Worker` class, a `Workflow` class or the decorated method."""
+    known = {"each", *JobOptions.__annotations__}
+    if unknown := sorted(options.keys() - known):
+        raise DefinitionError(
+            f"job() has no option {unknown[0]!r}. It takes: {', '.join(sorted(known))}."
+        )
+    if target is None:
+        return lambda method: Job(method, options)
+    return Job(target, options)

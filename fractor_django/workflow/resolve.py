@@ -1,0 +1,151 @@
+"""Turns one declared job into its node of the graph and its routine."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from fractor_django.core.mismatch import type_name
+from fractor_django.core.signature import (
+    Signature,
+    element_type,
+    function_signature,
+    hints,
+    worker_signature,
+)
+from fractor_django.core.worker import Worker
+
+from .graph import Each, Node
+from .job import Job, name_of
+from .routine import SHARED_OPTIONS, Routine, checked_options
+from .tolerate import Tolerate
+from .typefit import fits
+
+
+def resolve_job(
+    workflow: type,
+    job: Job[Any],
+    needs: tuple[str, ...],
+    nodes: Mapping[str, Node],
+    routines: Mapping[str, Routine],
+) -> tuple[Node, Routine]:
+    """`nodes` and `routines` hold the jobs that this one needs."""
+    options, target = job.options, job.target
+    _check_options(options, target)
+    role, signature = _read_target(target)
+    inherited = {name: getattr(target, name) for name in SHARED_OPTIONS if role == "worker"}
+    shared = checked_options(inherited | options, signature)
+    each, source, offered = _read_each(options.get("each"), nodes, routines)
+    # With `input=`, the worker's input type describes what that returns, and not the element.
+    taken = Any if "input" in options else signature.input
+    if each and not fits(offered, taken):
+        raise TypeError(_misfit(f"the elements of {source or 'each='!r} are", offered, taken))
+    if not each and len(needs) == 1 and role != "method":
+        output = _whole_output(nodes[needs[0]], routines[needs[0]])
+        if not fits(output, taken):
+            raise TypeError(_misfit(f"the output of {needs[0]!r} is", output, taken))
+    tolerate = options.get("tolerate") or None
+    tolerate = Tolerate() if tolerate is True else tolerate
+    parallel = options.get("parallel", True)
+    routine = Routine(
+        f"{workflow.__name__}.{job.name}",
+        signature,
+        stored_type=(offered if taken is Any else taken) if each else signature.input,
+        workflow=workflow,
+        job=job.name,
+        input=options.get("input"),
+        each=None if source else options.get("each"),
+        when=options.get("when"),
+        parallel=parallel,
+        tolerate=tolerate,
+        fallback=options.get("fallback"),
+        **{role: target},
+        **shared,
+    )
+    _ = routine.output_codec, each and routine.input_codec
+    node = Node(
+        job.name,
+        needs,
+        each,
+        source,
+        planned=each == "plan" or routine.when is not None or callable(parallel),
+        serial=parallel is False,
+        concurrency=options.get("concurrency") or 0,
+        tolerated_count=tolerate.count if tolerate else None,
+        tolerated_ratio=tolerate.ratio if tolerate else None,
+        run_if_skipped=bool(options.get("run_if_skipped")),
+        yields=signature.yields,
+        child=target.__name__ if role == "child" else None,
+        queue=routine.queue,
+        priority=None if routine.priority is None else int(routine.priority),
+    )
+    return node, routine
+
+
+def _read_target(target: Any) -> tuple[str, Signature]:
+    if isinstance(target, type) and issubclass(target, Worker):
+        return "worker", worker_signature(target)
+    if isinstance(target, type) and hasattr(target, "_is_workflow"):
+        return "child", Signature(target, Any, yields=False, is_async=False)
+    if inspect.isfunction(target):
+        try:
+            inspect.signature(target).bind("self", "ctx")
+        except TypeError:
+            raise TypeError("a job's method takes (self, ctx).") from None
+        return "method", function_signature(target)
+    raise TypeError(f"job() takes a Worker class, a Workflow class or a method, not {target!r}.")
+
+
+def _read_each(
+    each: Any, nodes: Mapping[str, Node], routines: Mapping[str, Routine]
+) -> tuple[Each, str | None, Any]:
+    """Where the elements come from, the job that gives them, and their type."""
+    if each is None:
+        return "", None, Any
+    if not isinstance(each, Job | str):
+        returned = hints(each).get("return", Any) if inspect.isfunction(each) else Any
+        return "plan", None, element_type(returned)
+    source = nodes[name_of(each)]
+    output = routines[source.name].signature.output
+    if source.child:
+        raise TypeError(f"each= cannot take the child run {source.name!r}. Use a lambda.")
+    if source.yields or source.each:
+        return "yields" if source.yields else "successes", source.name, output
+    if not fits(output, list | tuple | set | frozenset):
+        raise TypeError(f"each= needs a list, and {source.name!r} gives {type_name(output)}.")
+    return "plan", source.name, element_type(output)
+
+
+def _whole_output(node: Node, routine: Routine) -> Any:
+    output = routine.signature.output
+    return Sequence[output] if node.each or node.yields else output  # type: ignore[valid-type]
+
+
+def _misfit(what: str, offered: Any, taken: Any) -> str:
+    return (
+        f"it takes {type_name(taken)}, but {what} {type_name(offered)}. "
+        "Make the types agree, or convert with input=lambda ctx: ..."
+    )
+
+
+def _check_options(options: Mapping[str, Any], target: Any) -> None:
+    for name in ("input", "when"):
+        if name in options and not callable(options[name]):
+            raise TypeError(f"{name}= takes a function of the context, such as lambda ctx: ...")
+    each = options.get("each")
+    if not (each is None or callable(each) or isinstance(each, Job | str)):
+        raise TypeError("each= takes a job, or a function of the context such as lambda ctx: ...")
+    for name in ("concurrency", "tolerate"):
+        if options.get(name) and each is None:
+            raise TypeError(f"{name}= applies to the elements of a map. Add each=, or remove it.")
+    concurrency = options.get("concurrency")
+    if concurrency is not None and (not isinstance(concurrency, int) or concurrency < 1):
+        raise ValueError(f"concurrency must be 1 or more, not {concurrency!r}.")
+    if not isinstance(options.get("tolerate", False), bool | Tolerate):
+        raise TypeError("tolerate= takes True or a Tolerate(...).")
+    fallback = options.get("fallback", Worker)
+    if not (isinstance(fallback, type) and issubclass(fallback, Worker)):
+        raise TypeError(f"fallback= takes a Worker class, not {fallback!r}.")
+    if hasattr(target, "_is_workflow"):
+        for name in ("atomic", "fallback", "limit"):
+            if options.get(name):
+                raise TypeError(f"{name}= does not apply to a child run. Put it on its jobs.")

@@ -1,0 +1,109 @@
+"""What runs under one stored name, with every default filled in."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from fractor_django.core.codec import Codec, codec_for
+from fractor_django.core.durations import optional_seconds
+from fractor_django.core.exceptions import DefinitionError
+from fractor_django.core.limit import Limit, as_limits
+from fractor_django.core.names import checked_name
+from fractor_django.core.retry import Retry
+from fractor_django.core.signature import Signature, worker_signature
+from fractor_django.core.work import Priority
+from fractor_django.core.worker import Worker
+
+from .tolerate import Tolerate
+
+SHARED_OPTIONS = ("queue", "priority", "retry", "timeout", "limit", "atomic")
+
+
+@dataclass(frozen=True, eq=False)
+class Routine:
+    """A worker on its own, a job of a workflow, or a workflow's hook.
+
+    `label` is how messages name it. `stored_type` is the type of the input on its work items.
+    """
+
+    label: str
+    signature: Signature
+    stored_type: Any = Any
+    queue: str | None = None
+    priority: Priority | None = None
+    retry: Retry | None = None
+    timeout: float | None = None
+    limits: tuple[Limit, ...] = ()
+    atomic: bool = False
+    # What is called: one of these three.
+    worker: type[Worker[Any, Any]] | None = None
+    method: Callable[..., Any] | None = None
+    child: Any = None
+    # Only in a workflow.
+    workflow: Any = None
+    job: str | None = None
+    input: Callable[[Any], Any] | None = None
+    each: Callable[[Any], Any] | None = None
+    when: Callable[[Any], Any] | None = None
+    parallel: bool | Callable[[Any], Any] = True
+    tolerate: Tolerate | None = None
+    fallback: type[Worker[Any, Any]] | None = None
+
+    @cached_property
+    def input_codec(self) -> Codec:
+        return codec_for(self.stored_type)
+
+    @cached_property
+    def output_codec(self) -> Codec:
+        output = self.signature.output
+        # Outside a workflow nothing streams, so what a worker yields is stored as one list.
+        return codec_for(list[output] if self.signature.yields and not self.job else output)  # type: ignore[valid-type]
+
+    @cached_property
+    def input_label(self) -> str:
+        return f"The input of {self.label}"
+
+    @cached_property
+    def result_label(self) -> str:
+        return f"The result of {self.label}"
+
+
+def worker_routine(worker: type[Worker[Any, Any]]) -> Routine:
+    signature = worker_signature(worker)
+    options = {name: getattr(worker, name) for name in SHARED_OPTIONS}
+    try:
+        routine = Routine(
+            worker.__name__,
+            signature,
+            signature.input,
+            worker=worker,
+            **checked_options(options, signature),
+        )
+        _ = routine.input_codec, routine.output_codec
+    except (TypeError, ValueError) as error:
+        raise DefinitionError(f"{worker.__name__}: {error}") from error
+    return routine
+
+
+def checked_options(options: Mapping[str, Any], signature: Signature) -> dict[str, Any]:
+    """The `Routine` fields for the options that workers and jobs share."""
+    queue, priority, retry, timeout, limit, atomic = map(options.get, SHARED_OPTIONS)
+    if retry is not None and not isinstance(retry, Retry):
+        raise TypeError(f"retry must be a Retry(...), not {retry!r}.")
+    limits = as_limits(limit)
+    if not all(isinstance(each, Limit) for each in limits):
+        raise TypeError(f"limit must be a Limit(...) or a list of them, not {limit!r}.")
+    if atomic and signature.is_async:
+        raise TypeError(
+            "atomic cannot be used with `async def`, as Django's transactions are synchronous. "
+            "Make it a plain `def`."
+        )
+    return {
+        "queue": None if queue is None else checked_name(queue, "queue"),
+        "priority": None if priority is None else Priority(priority),
+        "retry": retry,
+        "timeout": optional_seconds(timeout, "timeout"),
+        "limits": limits,
+        "atomic": bool(atomic),
+    }

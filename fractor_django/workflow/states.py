@@ -1,0 +1,62 @@
+"""The states of runs, jobs and work items."""
+
+from enum import StrEnum
+
+
+class RunState(StrEnum):
+    PENDING = "pending"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+class JobState(StrEnum):
+    PENDING = "pending"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    SKIPPED = "skipped"
+
+
+class ItemState(StrEnum):
+    SCHEDULED = "scheduled"
+    BLOCKED = "blocked"
+    READY = "ready"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    DEAD = "dead"
+    CANCELLED = "cancelled"
+
+
+class Phase(StrEnum):
+    """How far a job has come in making its work items."""
+
+    WAITING = "waiting"  # for the jobs that it needs
+    PLANNING = "planning"  # its lambdas are with a child process
+    PLANNED = "planned"
+    SKIPPED = "skipped"
+    OPEN = "open"
+
+
+class Kind(StrEnum):
+    """What an attempt at a work item calls."""
+
+    WORK = "work"
+    PLAN = "plan"  # a job's `when`, `parallel` and `each`
+    FALLBACK = "fallback"
+    HOOK = "hook"
+
+
+RUN_ENDS = frozenset({RunState.SUCCEEDED, RunState.FAILED, RunState.CANCELLED})
+JOB_DONE = frozenset({JobState.SUCCEEDED, JobState.SKIPPED})
+JOB_ENDS = JOB_DONE | {JobState.FAILED, JobState.CANCELLED}
+ITEM_ENDS = frozenset({ItemState.SUCCEEDED, ItemState.DEAD, ItemState.CANCELLED})
+ITEM_WAITS = (ItemState.SCHEDULED, ItemState.BLOCKED, ItemState.READY)
+
+HOOKS = {
+    RunState.SUCCEEDED: "on_success",
+    RunState.FAILED: "on_failure",
+    RunState.CANCELLED: "on_cancel",
+}

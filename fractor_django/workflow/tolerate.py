@@ -1,0 +1,33 @@
+"""Which dead elements a map may have and still succeed."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from fractor_django.core.errors import EXPECTED
+from fractor_django.core.result import WorkResult
+from fractor_django.core.retry import ErrorKinds, error_kinds, matches
+
+
+@dataclass(frozen=True)
+class Tolerate:
+    """At most `count` dead elements, and at most `ratio` of all, with errors of the kinds `on`.
+
+    Without `on`: validation errors, business errors and errors that the job returned.
+    """
+
+    count: int | None = None
+    ratio: float | None = None
+    on: ErrorKinds | None = None
+
+    def __post_init__(self) -> None:
+        if self.count is not None and self.count < 0:
+            raise ValueError(f"count must be 0 or more, not {self.count!r}.")
+        if self.ratio is not None and not 0 <= self.ratio <= 1:
+            raise ValueError(f"ratio must be from 0 to 1, not {self.ratio!r}.")
+        if self.on is not None:
+            object.__setattr__(self, "on", error_kinds(self.on))
+
+    def covers(self, result: WorkResult[Any]) -> bool:
+        if self.on is not None:
+            return matches(result, self.on)
+        return result.error_category in EXPECTED or not (result.raised or result.retriable)

@@ -1,0 +1,137 @@
+"""The class that users write a workflow as."""
+
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import FrozenInstanceError
+from typing import TYPE_CHECKING, Any, ClassVar, Self, Unpack, dataclass_transform
+
+from asgiref.sync import sync_to_async
+
+from fractor_django.core.backend import BatchOptions, EnqueueOptions, backend
+from fractor_django.core.result import WorkResult
+
+from .arguments import decode_arguments, encode_arguments, with_defaults
+from .context import Context
+from .definition import define
+from .drawing import to_dot, to_mermaid
+from .job import Job
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from fractor_django.models import WorkflowRun
+
+
+class _ClassBody(dict[str, Any]):
+    """Notices a job that a later line of the class would replace without a word."""
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if name in self and (isinstance(value, Job) or isinstance(self[name], Job)):
+            self.setdefault("_duplicates", []).append(name)
+        super().__setitem__(name, value)
+
+
+class _WorkflowType(type):
+    @classmethod
+    def __prepare__(cls, name: str, bases: tuple[type, ...], /, **options: Any) -> _ClassBody:
+        return _ClassBody()
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+class Workflow(metaclass=_WorkflowType):
+    """A graph of jobs. Annotated attributes are its arguments: keyword-only, checked, immutable."""
+
+    __slots__ = ("__dict__", "_stored")
+    _is_workflow: ClassVar[bool] = True
+
+    def __init__(self, **arguments: Any) -> None:
+        vars(self).update(with_defaults(type(self), arguments))
+        object.__setattr__(self, "_stored", encode_arguments(type(self), vars(self)))
+
+    def enqueue(self, **options: Unpack[EnqueueOptions]) -> "WorkflowRun":
+        """Start a run, as part of the caller's transaction."""
+        run: WorkflowRun = backend().start_run(self, options)
+        return run
+
+    async def aenqueue(self, **options: Unpack[EnqueueOptions]) -> "WorkflowRun":
+        """`enqueue`, for async code."""
+        return await sync_to_async(self.enqueue)(**options)
+
+    @classmethod
+    def enqueue_many(cls, workflows: Iterable[Self], **options: Unpack[BatchOptions]) -> int:
+        """Start a run per instance, all or nothing, and return their count."""
+        return backend().start_runs(cls, workflows, options)
+
+    def run(
+        self,
+        *,
+        processes: int | None = None,
+        threads: int = 1,
+        watch: "Callable[[WorkflowRun], object] | None" = None,
+    ) -> "WorkflowRun":
+        """Enqueue a run, work it on a pool of its own, and return it or raise `WorkflowFailed`.
+
+        `watch` is called with the run a few times a second.
+        """
+        run: WorkflowRun = backend().run_here(
+            self, processes=processes, threads=threads, watch=watch
+        )
+        return run
+
+    @classmethod
+    def to_mermaid(cls) -> str:
+        """The graph as a Mermaid flowchart."""
+        return to_mermaid(define(cls).graph)
+
+    @classmethod
+    def to_dot(cls) -> str:
+        """The graph in Graphviz's language."""
+        return to_dot(define(cls).graph, cls.__name__)
+
+    def around_job(self, ctx: Context) -> AbstractContextManager[object]:
+        """Return a context manager that each attempt runs in."""
+        return nullcontext()
+
+    def on_error(self, ctx: Context, result: WorkResult[Any]) -> object:
+        """Called in the child after each attempt that raised or returned an error."""
+
+    def on_success(self, run: "WorkflowRun") -> object:
+        """A durable job that follows a run's success."""
+
+    def on_failure(self, run: "WorkflowRun") -> object:
+        """A durable job that follows a run's failure."""
+
+    def on_cancel(self, run: "WorkflowRun") -> object:
+        """A durable job that follows a run's cancellation."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise FrozenInstanceError(
+            f"The arguments of {type(self).__name__} are immutable: cannot set {name!r}. "
+            "Jobs run in different processes, so pass values on by returning them."
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return restore, (type(self), stored_arguments(self))
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash(type(self))
+
+    def __repr__(self) -> str:
+        arguments = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
+        return f"{type(self).__name__}({arguments})"
+
+
+def stored_arguments(workflow: Workflow) -> str:
+    text: str = object.__getattribute__(workflow, "_stored")
+    return text
+
+
+def restore(cls: type[Workflow], text: str) -> Workflow:
+    """The instance that `stored_arguments` came from."""
+    workflow = object.__new__(cls)
+    vars(workflow).update(decode_arguments(cls, text))
+    object.__setattr__(workflow, "_stored", text)
+    return workflow

@@ -1,0 +1,65 @@
+import uuid
+
+import pytest
+from django.db import connection
+
+from fractor_django.models import SupervisorState
+from tests.processes import Command, until
+
+
+@pytest.fixture
+def topic():
+    """A name of this test's own, for traces, keys and queues."""
+    return uuid.uuid4().hex
+
+
+@pytest.fixture
+def start(transactional_db):
+    """Starts `manage.py` commands, and kills what is left of them after the test."""
+    commands = []
+
+    def start(*arguments, **overrides):
+        commands.append(Command(*arguments, **overrides))
+        return commands[-1]
+
+    yield start
+    for command in commands:
+        command.kill()
+        print(command.output[-20_000:])
+
+
+@pytest.fixture
+def start_worker(start):
+    """Starts `fractor_worker`, and returns once it has registered."""
+
+    def start_worker(*arguments, **overrides):
+        worker = start("fractor_worker", *arguments, **overrides)
+        registered = SupervisorState.objects.filter(pid=worker.pid).exists
+        until(lambda: registered() or worker.process.poll() is not None)
+        return worker
+
+    return start_worker
+
+
+@pytest.fixture
+def burst(start):
+    """Runs `fractor_worker --burst` to its end."""
+
+    def burst(*arguments, **overrides):
+        worker = start("fractor_worker", "--burst", *arguments, **overrides)
+        assert worker.wait(100) == 0, worker.output
+        return worker
+
+    return burst
+
+
+@pytest.fixture
+def postgresql_only():
+    if connection.vendor != "postgresql":
+        pytest.skip("needs PostgreSQL")
+
+
+@pytest.fixture
+def sqlite_only():
+    if connection.vendor != "sqlite":
+        pytest.skip("needs SQLite")

@@ -1,0 +1,1 @@
+"""An app of workers and workflows for the tests to run."""
