@@ -1,0 +1,33 @@
+# Each target sets up what it needs in $(VENV). DATABASE_URL selects PostgreSQL.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test test-all lint
+
+demo: $(VENV)/.demo
+	$(BIN)/python manage.py migrate --verbosity 0
+	$(BIN)/python manage.py import_customers project/customers/samples/*.csv
+
+test: $(VENV)/.test
+	$(BIN)/pytest -n 2 -m "not slow" $(ARGS)
+
+test-all: $(VENV)/.test
+	$(BIN)/pytest -n 2 $(ARGS)
+
+lint: $(VENV)/.test $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python manage.py makemigrations --check --dry-run
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+# One stamp for each extra of pyproject.toml.
+$(VENV)/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*$(if $(DATABASE_URL),$(comma)postgres)]"
+	touch $@
+
+comma := ,
