@@ -1,0 +1,1 @@
+"""Read-only answers about the system: health, queues, errors and metrics."""

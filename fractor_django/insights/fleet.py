@@ -1,0 +1,112 @@
+"""The queues and the supervisors, as they are now."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from fractor_django.api.queue import all_names, paused_names
+from fractor_django.conf import QueueSettings, config
+from fractor_django.models import SupervisorState
+from fractor_django.store import survey
+from fractor_django.store.connect import database
+
+COUNT_CAP = 10_000
+
+
+@dataclass(frozen=True)
+class SupervisorSummary:
+    """`silence` is the seconds since its heartbeat, and `running` counts its claims by name."""
+
+    state: SupervisorState
+    silence: float
+    running: Counter[str]
+
+    @property
+    def live(self) -> bool:
+        """Whether its heartbeat is within its lease."""
+        return self.silence <= self.state.lease
+
+    @property
+    def busiest(self) -> list[tuple[str, int]]:
+        """What it is running, the most numerous first."""
+        return self.running.most_common()
+
+    def serves(self, queue: str) -> bool:
+        """Whether it would take any work on `queue`."""
+        return (
+            self.live
+            and self.state.only_run_id is None
+            and any(queue in (pool.get("queues") or [queue]) for pool in self.state.pools)
+        )
+
+
+@dataclass(frozen=True)
+class QueueSummary:
+    """Where `capped`, the true size is `size` or more. `unattended` work has no supervisor."""
+
+    name: str
+    settings: QueueSettings
+    paused: bool
+    size: int
+    capped: bool
+    ready: int
+    running: int
+    latency: float
+    unattended: bool
+
+    @property
+    def late(self) -> bool:
+        """Whether its latency is past its `max_latency`."""
+        return self.settings.max_latency is not None and self.latency > self.settings.max_latency
+
+
+@dataclass(frozen=True)
+class Fleet:
+    """Every queue and every supervisor."""
+
+    queues: list[QueueSummary]
+    supervisors: list[SupervisorSummary]
+
+
+def fleet(count_cap: int = COUNT_CAP) -> Fleet:
+    """Read it in a fixed number of queries. Counting a queue's items stops at `count_cap`."""
+    db = database()
+    with survey.by_indexes():
+        now, paused = db.now(), paused_names()
+        backlogs = survey.backlogs(db, all_names(), count_cap)
+        overdue, claims = survey.overdue_queues(db), survey.running(db)
+        supervisors = {
+            row.pk: SupervisorSummary(row, max(0, now - row.heartbeat_at.timestamp()), Counter())
+            for row in SupervisorState.objects.defer("names_json").order_by("host", "pid")
+        }
+    running: Counter[str] = Counter()
+    worked_on = set()
+    for supervisor_id, queue, name, count in claims:
+        running[queue] += count
+        if holder := supervisors.get(supervisor_id):
+            holder.running[name] += count
+            # `Workflow.run()` serves no queue, but its own run's items are not left alone.
+            if holder.live:
+                worked_on.add(queue)
+    queues = []
+    for name, backlog in sorted(backlogs.items()):
+        settings = config().queues.get(name, QueueSettings())
+        has_work = bool(backlog.ready or running[name] or name in overdue)
+        attended = (
+            name in worked_on
+            or settings.engine != "fractor"
+            or any(each.serves(name) for each in supervisors.values())
+        )
+        queues.append(
+            QueueSummary(
+                name,
+                settings,
+                paused=name in paused,
+                size=backlog.ready + backlog.waiting + backlog.unmade,
+                capped=count_cap in (backlog.ready, backlog.waiting),
+                ready=backlog.ready,
+                running=running[name],
+                latency=backlog.latency,
+                unattended=has_work and not attended and name not in paused,
+            )
+        )
+    return Fleet(queues, list(supervisors.values()))
