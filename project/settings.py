@@ -33,6 +33,7 @@ INSTALLED_APPS = [
     "django.contrib.messages",
     "django.contrib.staticfiles",
     "fractor_django",
+    "project.customers",
 ]
 
 MIDDLEWARE = [

@@ -1,0 +1,1 @@
+"""A durable import of customer files: the demo of fractor_django."""

@@ -1,0 +1,50 @@
+"""The customer import: extract, transform, validate, load and report."""
+
+from datetime import date
+
+from django.utils.timezone import localdate
+
+from fractor_django import Context, Workflow, WorkResult, job
+from fractor_django.models import WorkflowRun
+
+from .dates import DateOrder
+from .records import CustomerData, Row
+from .report import Report, summarise
+from .rules import REJECTED, RejectedRow, check
+from .tidying import tidy
+from .workers import Extract, Load
+
+
+class ImportCustomers(Workflow):
+    """Imports CSV files. A bad row or file becomes a dead letter, and the rest goes on."""
+
+    paths: list[str]
+    #: The latest sign-up date that is accepted. Default: the day on which a row is validated.
+    as_of: date | None = None
+    date_order: DateOrder | None = None
+    encoding: str | None = None
+
+    class Meta:
+        queue = "imports"
+
+    extract = job(Extract, each=lambda ctx: ctx.arguments.paths, tolerate=True)
+
+    @job(each=extract)
+    def transform(self, ctx: Context[Row]) -> Row:
+        return tidy(ctx.each_value, self.date_order)
+
+    @job(each=transform, tolerate=True)
+    def validate(self, ctx: Context[Row]) -> CustomerData | WorkResult[CustomerData]:
+        # A correction is replayed into this stage, so it has not been through `transform`.
+        row = tidy(ctx.each_value, self.date_order)
+        try:
+            return check(row, self.as_of or localdate(), self.date_order)
+        except RejectedRow as error:
+            context = {"file": row.place.file, "line": row.place.line, "reasons": error.reasons}
+            return WorkResult(error=error, error_code=REJECTED, error_context=context)
+
+    load = job(Load, each=validate, concurrency=4)
+
+    @job(needs=load)
+    def report(self, ctx: Context) -> Report:
+        return summarise(WorkflowRun.objects.get(pk=ctx.run_id or 0))
