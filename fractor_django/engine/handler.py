@@ -6,9 +6,11 @@ from typing import Any
 
 import msgspec
 from django.db import connections
+from django.db.transaction import TransactionManagementError
 
 from fractor_django.core.attempt import raised
 from fractor_django.pool.child import Channel, Handler
+from fractor_django.store.connect import database
 from fractor_django.store.outcomes import Claim, Detour
 
 from .logs import log_to_stderr
@@ -32,6 +34,8 @@ class DurableHandler(Handler):
         self._channel = channel
         self._performer = Performer(channel.set_clock)
         self._idle_since: float | None = monotonic()
+        self._spoilt = False
+        self._connection = database().connection
         if log_level is not None:
             log_to_stderr(log_level)
 
@@ -42,8 +46,15 @@ class DurableHandler(Handler):
                 _drop_broken_connections(check_all=True)
             self._idle_since = None
             performer.sharing = self._channel.chunked
+        connection = self._connection
+        if performer.transaction and connection.needs_rollback:
+            # An earlier job broke the shared transaction. This one is held, and so runs again.
+            self._channel.holding = self._spoilt = True
+            return ""
         try:
             outcome = performer.perform(claim)
+            if not connection.autocommit and connection.connection and not performer.transaction:
+                _abandon_transaction(connection)
         except BaseException as error:
             outcome = judge(None, claim, raised(error))
         self._channel.holding = performer.transaction is not None and type(outcome) is str
@@ -54,7 +65,7 @@ class DurableHandler(Handler):
         return encode_detour(outcome)
 
     def end_chunk(self) -> bool:
-        committed = True
+        committed, self._spoilt = not self._spoilt, False
         try:
             self._performer.end_batch()
         except Exception as error:
@@ -70,6 +81,13 @@ class DurableHandler(Handler):
             self._performer.close()
         finally:
             connections.close_all()
+
+
+def _abandon_transaction(connection: Any) -> None:
+    """Or the writes of every later job in this slot would vanish with it."""
+    connection.in_atomic_block = False
+    connection.close()
+    raise TransactionManagementError("The job left a transaction open, which was rolled back.")
 
 
 def _drop_broken_connections(check_all: bool = False) -> None:

@@ -87,7 +87,11 @@ class DurableSupervisor:
             self._presence.arrive()
             for thread in (*threads, self.courier):
                 thread.start()
-            while not self._finished():
+            while not (self.stopped or self._mailbox.out_of_work):
+                self._turn()
+            if self.stopped:
+                logger.info("Stopping once running work has ended. Signal again to stop at once.")
+            while self._in_grace():
                 self._turn()
         finally:
             self._wind_down()
@@ -98,11 +102,9 @@ class DurableSupervisor:
                     thread.join(1)
             self._presence.leave()
 
-    def _finished(self) -> bool:
-        if self._deadline is None:
-            return self._mailbox.out_of_work
+    def _in_grace(self) -> bool:
         busy = any(station.pool.load() for station in self._stations)
-        return not busy or monotonic() >= self._deadline
+        return busy and monotonic() < (self._deadline or 0)
 
     def _turn(self) -> None:
         mailbox, stations = self._mailbox, self._stations

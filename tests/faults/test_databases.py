@@ -1,0 +1,290 @@
+"""Databases that restart, are locked, fill up, sit behind a pooler, or hold a great deal."""
+
+import resource
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing, suppress
+
+import psutil
+import pytest
+from django.db import connection
+
+from fractor_django import Queue
+from fractor_django.models import Failure, SupervisorState, WorkItem
+from fractor_django.store import claim, supervisors, timers
+from fractor_django.store.connect import database
+from tests.faults import audit
+from tests.faults.servers import connected_to, pgbouncer, require
+from tests.processes import environment, until
+from tests.sample import trace
+from tests.sample.models import Entry
+from tests.sample.workers import faults
+from tests.sample.workflows.chaos import Ledger
+
+
+def succeeded():
+    return WorkItem.objects.filter(state="succeeded").count()
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(300)
+def test_restarts_of_postgresql_are_waited_out(postgresql_only, own_server, start_worker, topic):
+    workers = [start_worker("--processes", "1") for _ in range(2)]
+    for number in range(5):
+        faults.Tick.enqueue_many([topic, (number, each), 0.001] for each in range(400))
+        faults.AtomicTick.enqueue_many([topic, 400 * number + each, 0] for each in range(400))
+        until(lambda: succeeded() > 800 * number + 150 * number)  # noqa: B023
+        if number == 3:
+            workers.pop().kill()
+        own_server.restart()
+    audit.drained()
+    assert audit.states() == {"succeeded": 4000}
+    assert sorted(Entry.objects.values_list("number", flat=True)) == list(range(2000))
+    assert "Waiting for the database" in workers[0].output
+    assert workers[0].stop() == 0
+
+
+@pytest.mark.slow
+def test_an_outage_longer_than_the_lease_hands_no_job_on(
+    postgresql_only, own_server, start_worker, topic
+):
+    for _ in range(2):
+        start_worker("--processes", "1")
+    item = faults.Errand.enqueue(topic)
+    until(lambda: trace.notes(topic))
+    own_server.crash()
+    time.sleep(5)
+    own_server.start()
+    connection.close()
+    back = database().now()
+    until(lambda: SupervisorState.objects.filter(heartbeat_at__gt=back + 4).count() == 2)
+    trace.open_gate(topic)
+    assert item.wait(30).success
+    assert len(trace.notes(topic)) == 1
+
+
+def test_a_job_that_closes_or_misuses_its_connection_harms_no_later_one(burst, topic):
+    for how in ("closes", "leaves a transaction open"):
+        faults.DropsItsConnection.enqueue(how)
+        faults.Queries.enqueue(topic)
+        faults.AtomicTick.enqueue([topic, 0, 0])
+    burst("--processes", "1")
+    assert Entry.objects.filter(account=topic).count() == Entry.objects.count() == 4
+    assert [failure.name for failure in Failure.objects.all()] == ["sample.DropsItsConnection"]
+    assert "left a transaction open" in Failure.objects.get().error_message
+
+
+def test_an_atomic_job_that_closes_its_connection_fails_alone(burst):
+    faults.AtomicDropsItsConnection.enqueue_many(range(300))
+    burst("--processes", "1", "--verbosity", "0")
+    assert sorted(failure.item.input for failure in Failure.objects.all()) == [99, 199, 299]
+    written = sorted(Entry.objects.values_list("number", flat=True))
+    assert written == [number for number in range(300) if number % 100 != 99]
+
+
+@pytest.mark.slow
+def test_everything_works_through_pgbouncer(postgresql_only, own_server, start_worker, topic):
+    with pgbouncer(own_server.port) as port, connected_to(PORT=port):
+        worker = start_worker("--processes", "2")
+        Queue().pause()
+        run = Ledger(account=topic, size=300).enqueue()
+        assert faults.Errand.enqueue(queue="other").wait(30).success
+        assert audit.states().keys() == {"ready", "succeeded"}
+        assert succeeded() == 1
+        Queue().resume()
+        until(lambda: run.wait(60).state == "succeeded" or run.replay() < 0, 60)
+        stuck = faults.Errand.enqueue(topic)
+        until(lambda: trace.notes(topic))
+        stuck.cancel(kill=True)
+        assert stuck.wait(30).error_code == "cancelled"
+        assert audit.bookkeeping_violations() + audit.ledger_violations() == []
+        assert worker.stop() == 0
+        assert "Waiting for the database" not in worker.output
+
+
+ENQUEUER = """
+import sys, django
+django.setup()
+from django.db import transaction
+from tests.sample.models import Entry
+from tests.sample.workers.faults import AtomicTick, Tick
+topic, first = sys.argv[1], int(sys.argv[2])
+for number in range(first, first + 150):
+    with transaction.atomic():
+        Entry.objects.exists()
+        AtomicTick.enqueue([topic, number, 0])
+    Tick.enqueue([topic, number, 0.01])
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(300)
+def test_sqlite_takes_many_writers_and_an_outside_lock_past_the_lease(
+    sqlite_only, start_worker, topic
+):
+    workers = [start_worker("--processes", "4", fractor={"LEASE": 1}) for _ in range(2)]
+    enqueuers = [
+        subprocess.Popen([sys.executable, "-c", ENQUEUER, topic, str(first)], env=environment())
+        for first in range(0, 600, 150)
+    ]
+    until(succeeded, 60)
+    with closing(sqlite3.connect(connection.settings_dict["NAME"], timeout=60)) as outside:
+        outside.execute("BEGIN IMMEDIATE")
+        # Longer than the lease, and than the five seconds that sqlite3 waits by default.
+        time.sleep(6)
+    assert [enqueuer.wait(120) for enqueuer in enqueuers] == [0] * 4
+    audit.drained()
+    assert audit.states() == {"succeeded": 1200}
+    assert sorted(number for number, _ in trace.notes(topic)) == list(range(600))
+    assert Entry.objects.count() == 400
+    assert not Failure.objects.exists()
+    assert all(worker.stop() == 0 and "locked" not in worker.output for worker in workers)
+
+
+ON_A_SECOND_ALIAS = """
+from fractor_django import Queue
+from fractor_django.models import DeadLetter
+from tests.sample.workers.basic import Raise
+from tests.sample.workflows.chaos import WideFanOut
+item = Raise.enqueue("value", unique_key="one")
+assert item.wait(30).error_class == "ValueError" and item.failures.count() == 1
+assert DeadLetter.objects.get().replay() == 1 and item.wait(30).failure
+run = WideFanOut(width=5).enqueue().wait(30)
+assert run.output["join"] and run.items.count() == 7 and run.items.first().run == run
+assert run.jobs["same"].succeeded == 5 and Queue().size() == 0
+"""
+
+
+class ToTheReplica:
+    def db_for_read(self, model, **hints):
+        return "default"
+
+    db_for_write = db_for_read
+
+
+def test_the_engine_uses_only_its_own_alias(start, start_worker, tmp_path):
+    empty = {"ENGINE": "django.db.backends.sqlite3", "NAME": tmp_path / "replica.sqlite3"}
+    options = {
+        "DATABASES": {"default": empty, "queue": connection.settings_dict},
+        "DATABASE_ROUTERS": ["tests.faults.test_databases.ToTheReplica"],
+        "fractor": {"DATABASE": "queue"},
+    }
+    worker = start_worker("--processes", "1", **options)
+    user = start("shell", "--no-imports", "-c", ON_A_SECOND_ALIAS, **options)
+    assert user.wait() == 0, user.output
+    assert "atomic covers only writes to the queue's database, 'queue'" in worker.output
+
+
+@pytest.mark.slow
+def test_hosts_whose_clocks_differ_start_nothing_early_and_rescue_nothing(
+    postgresql_only, start_worker, topic
+):
+    faketime = subprocess.check_output([require("faketime"), "-m", "now", "printenv", "LD_PRELOAD"])
+    for offset in ("+10m", "-10m"):
+        env = {"LD_PRELOAD": faketime.decode().strip(), "FAKETIME": offset}
+        env |= {"FAKETIME_DONT_FAKE_MONOTONIC": "1", "FAKETIME_FORCE_MONOTONIC_FIX": "0"}
+        start_worker("--processes", "1", env=env)
+    began = database().now()
+    later = faults.Errand.enqueue(delay=300)
+    held = [faults.Errand.enqueue(topic) for _ in range(2)]
+    until(lambda: len(trace.notes(topic)) == 2)
+    until(lambda: SupervisorState.objects.filter(heartbeat_at__gt=began + 7).count() == 2)
+    trace.open_gate(topic)
+    assert all(item.wait(30).success for item in held)
+    assert faults.Errand.enqueue(delay=0.2).wait(30).success
+    later.refresh_from_db()
+    assert (later.state, len(trace.notes(topic))) == ("scheduled", 2)
+    assert all(abs(item.finished_at.timestamp() - began) < 120 for item in held)
+
+
+def cost_of_a_claim():
+    """Steps of SQLite's machine, or pages that PostgreSQL touched, to find and claim one item."""
+    db, steps = database(), []
+    faults.Errand.enqueue(queue="urgent")
+    facts = {"host": "", "pid": 0, "lock_path": "", "lease": 60, "pools_json": "[]"}
+    claimant = claim.Claimant(supervisors.register(db, facts | {"names_json": "[]"}))
+    pages = """SELECT sum(pg_stat_get_xact_blocks_fetched(oid)) FROM pg_class
+               WHERE starts_with(relname, 'fractor_item')"""
+    with db.transaction():
+        before = db.value(pages) if db.shared else 0
+        if not db.shared:
+            connection.connection.set_progress_handler(lambda: steps.append(1), 10)
+        queues = claim.ready_queues(db, claimant.id)
+        assert len(claim.claim(db, claimant, queues, 10, 1, lambda name: 1).claims) == 1
+        timers.seconds_until_due(db)
+        timers.promote_due(db)
+        supervisors.instructions(db, claimant.id)
+        supervisors.orphans(db)
+        Queue("urgent").latency(), Queue("urgent").size(), Queue.all()
+        if not db.shared:
+            connection.connection.set_progress_handler(None, 0)
+        return db.value(pages) - before if db.shared else len(steps)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(400)
+def test_a_million_paused_delayed_and_held_items_add_nothing_to_a_claim(transactional_db):
+    Queue("paused").pause()
+    small = cost_of_a_claim()
+    # The planner's statistics are those of the empty table.
+    database().execute("ANALYZE fractor_item")
+    faults.Errand.enqueue_many([None] * 333_334, queue="held")
+    WorkItem.objects.filter(queue="held").update(state="blocked", held_by="a key")
+    faults.Errand.enqueue_many([None] * 333_333, queue="paused")
+    faults.Errand.enqueue_many([None] * 333_333, queue="delayed", delay=3600)
+    # The first scan marks the index entries of the updated rows as dead.
+    cost_of_a_claim()
+    assert min(cost_of_a_claim(), cost_of_a_claim()) < 5 * small + 1500
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(300)
+def test_work_goes_on_under_an_old_snapshot_and_claims_recover_after_it(
+    postgresql_only, own_server, burst
+):
+    with closing(connection.Database.connect(**connection.get_connection_params())) as old:
+        old.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+        old.execute("SELECT count(*) FROM fractor_item")
+        faults.Errand.enqueue_many([None] * 60_000, queue="urgent")
+        burst("--processes", "2")
+        assert audit.states() == {"succeeded": 60_000}
+        during = cost_of_a_claim()
+    database().execute("VACUUM fractor_item")
+    assert cost_of_a_claim() < during / 5
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(300)
+def test_a_full_disk_is_waited_out(own_server, start_worker, topic):
+    """A limit on file size stands in for the disk: writes past it fail as on a full one."""
+    worker = start_worker("--processes", "1")
+    assert faults.Errand.enqueue().wait(30).success
+    Queue().pause()
+    faults.Bulky.enqueue_many([2_000_000] * 20)
+    root = psutil.Process(own_server.pid if own_server else worker.pid)
+
+    def limit_files(size):
+        for process in (root, *root.children()):
+            with suppress(psutil.NoSuchProcess):
+                process.rlimit(resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+
+    gate = faults.Errand.enqueue(topic, priority="high")
+    Queue().resume()
+    until(lambda: trace.notes(topic))
+    limit_files(1_000_000)
+    trace.open_gate(topic)
+    until(lambda: "Waiting for the database" in worker.output)
+    if own_server:
+        # A server that cannot write its log of changes stops, and has to be started again.
+        with suppress(subprocess.CalledProcessError):
+            own_server.crash()
+        own_server.start()
+        connection.close()
+    else:
+        limit_files(resource.RLIM_INFINITY)
+    audit.drained()
+    assert audit.states() == {"succeeded": 22}
+    assert gate.wait(0).success
+    assert worker.stop() == 0

@@ -1,0 +1,52 @@
+import os
+import re
+import sys
+import threading
+import time
+
+from django.apps import AppConfig
+from django.conf import settings
+from django.db import connection
+
+
+class SampleConfig(AppConfig):
+    """A test turns on each misbehaviour with a setting."""
+
+    name = "tests.sample"
+
+    def ready(self):
+        if getattr(settings, "WITHOUT_CLAIM_GUARD", False):
+            _remove_claim_guard()
+        if getattr(settings, "BUSY_READY", False):
+            _query_and_hold_a_lock()
+        if topic := getattr(settings, "CHILD_START_TOPIC", None):
+            _upset_the_start_of_children(topic)
+
+
+def _remove_claim_guard():
+    from fractor_django.store.database import Database
+
+    translate = Database._translate.__func__
+    guard = re.compile(r"AND claim = r\.fence AND state \|\| '' = 'running'(\s+AND NOT committed)?")
+    Database._translate = classmethod(lambda cls, sql: translate(cls, guard.sub("", sql)))
+
+
+def _query_and_hold_a_lock():
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT 1")
+    lock = threading.Lock()
+    threading.Thread(target=lambda: lock.acquire() and time.sleep(600), daemon=True).start()
+
+
+def _upset_the_start_of_children(topic):
+    """The first child hangs, the second raises, and the rest start."""
+    from fractor_django.engine import station
+    from tests.sample import trace
+
+    station.START_SECONDS = settings.CHILD_START_SECONDS
+    if "--multiprocessing-fork" in sys.orig_argv:
+        trace.note(topic, os.getpid())
+        if len(trace.notes(topic)) == 1:
+            time.sleep(600)
+        if len(trace.notes(topic)) == 2:
+            raise ImportError("no module named nonsense")
