@@ -7,19 +7,23 @@ from .limit import Admission, LimitState
 from .operations import QueueState, SupervisorState
 from .page import Feed, Page
 from .run import JobRun, WorkflowRun
+from .sections import ErrorGroup, Overview, WorkflowDefinition
 
 __all__ = [
     "Admission",
     "AttemptFigure",
     "DeadLetter",
+    "ErrorGroup",
     "Failure",
     "FailureFigure",
     "Feed",
     "JobRun",
     "LimitState",
+    "Overview",
     "Page",
     "QueueState",
     "SupervisorState",
     "WorkItem",
+    "WorkflowDefinition",
     "WorkflowRun",
 ]

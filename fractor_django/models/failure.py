@@ -37,7 +37,6 @@ class Failure(EngineModel):
 
     class Meta(EngineModel.Meta):
         db_table = "fractor_failure"
-        default_permissions = ("view",)  # type: ignore[assignment]
         indexes = [
             models.Index(name="fractor_failure_of_item", fields=["item"]),
             models.Index(name="fractor_failure_group", fields=["fingerprint", "id"]),

@@ -5,14 +5,14 @@ from django.db import models
 from .fields import KeyField
 from .routing import EngineModel
 
-MINUTE, HOUR = 60, 3600
+MINUTE, HOUR, DAY = 60, 3600, 86400
 
 
 class Period(EngineModel):
     """`span` seconds from `start`, in seconds since 1970, as one supervisor saw them.
 
     A supervisor writes only rows of its own, so none waits for another. Old minutes are merged
-    into hours, whose `supervisor_id` is 0.
+    into hours, and those into quarters of a day. Their `supervisor_id` is 0.
     """
 
     start = models.BigIntegerField()

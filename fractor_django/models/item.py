@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Self
 from asgiref.sync import sync_to_async
 from django.db import models
 from django.db.models import Q
+from django.utils.translation import gettext_lazy as _
 
 from fractor_django.core.backend import backend
 from fractor_django.core.durations import Duration
@@ -97,7 +98,8 @@ class WorkItem(EngineModel):
 
     class Meta(EngineModel.Meta):
         db_table = "fractor_item"
-        default_permissions = ("view",)  # type: ignore[assignment]
+        verbose_name = _("work item")
+        verbose_name_plural = _("work items")
         # Each is partial, so that a state change touches only the indexes of its two states.
         indexes = [
             models.Index(
@@ -124,6 +126,7 @@ class WorkItem(EngineModel):
             models.Index(
                 name="fractor_item_dead", fields=["name", "id"], condition=Q(state="dead")
             ),
+            models.Index(name="fractor_item_dead_by_id", fields=["id"], condition=Q(state="dead")),
             models.Index(
                 name="fractor_item_expiring",
                 fields=["expires_at"],
@@ -218,7 +221,9 @@ class DeadLetter(WorkItem):
     class Meta:
         proxy = True
         base_manager_name = "any_state"
-        default_permissions = ("view",)
+        verbose_name = _("dead letter")
+        verbose_name_plural = _("dead letters")
+        default_permissions = ()
 
     @property
     def failure(self) -> Failure:

@@ -4,6 +4,7 @@ from typing import Any, ClassVar, Self
 
 from django.db import models
 from django.db.models import Q
+from django.utils.translation import gettext_lazy as _
 
 from fractor_django.core.backend import backend
 from fractor_django.core.durations import Duration
@@ -94,7 +95,8 @@ class WorkflowRun(EngineModel):
 
     class Meta(EngineModel.Meta):
         db_table = "fractor_run"
-        default_permissions = ("view",)  # type: ignore[assignment]
+        verbose_name = _("run")
+        verbose_name_plural = _("runs")
         indexes = [
             models.Index(name="fractor_run_by_name", fields=["name", "id"]),
             models.Index(name="fractor_run_by_state", fields=["state", "id"]),
