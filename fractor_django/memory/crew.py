@@ -68,7 +68,9 @@ class Crew:
             waits.append(station.patience())
         if self._continuous or not self.done:
             self.wait(min((wait for wait in waits if wait is not None), default=None))
-        # The slots get their next items before the caller is handed the last ones.
+
+    def top_up(self) -> None:
+        """Give the slots their next items, before the caller spends time on the last ones."""
         for station in self._stations:
             station.feed()
             station.pool.dispatch()

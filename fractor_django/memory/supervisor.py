@@ -161,6 +161,8 @@ class Supervisor:
         try:
             while not self._stopping and (self.continuous or not crew.done):
                 crew.work()
+                if not self._stopping:
+                    crew.top_up()
                 yield
                 crew.check_starts()
         except Interrupted:

@@ -4,11 +4,15 @@ from collections import deque
 from itertools import islice
 from time import monotonic
 
+from . import wire
 from .loop import Loop
 from .pace import STALL_SECONDS, Pace
 from .process import Child
 from .slot import Slot
 from .task import Task
+
+# What is taken back from a chunk has to be sent again.
+_CHUNK_BYTES = 2**20
 
 
 class Feeder:
@@ -27,6 +31,7 @@ class Feeder:
         self._pace, self._max_items = pace, max_items
         #: Whether any task may share a chunk with any other, so that none need be looked at.
         self.uniform = uniform
+        self._task_bytes = 1
 
     def feed(self) -> None:
         children = [child for child in self._children if child.ready]
@@ -84,11 +89,19 @@ class Feeder:
         slot.fast = size > 0
         # The last tasks are shared out, so that the slots end together.
         size = min(size, len(backlog) // (len(self._children) * len(child.slots)) + 1)
+        size = min(size, _CHUNK_BYTES // self._task_bytes)
         if self._max_items:
             size = min(size, self._max_items - child.tasks_sent)
         take = backlog.popleft
         chunk += [take() for _ in range(size - 1 if self.uniform else self._alike(first, size - 1))]
-        (child.slots[0] if first.alone else slot).send(chunk)
+        frame = wire.frame([task.payload for task in chunk])
+        self._task_bytes = len(frame) // len(chunk)
+        while len(chunk) > 1 and len(frame) > 2 * _CHUNK_BYTES:
+            fitting = max(1, len(chunk) * _CHUNK_BYTES // len(frame))
+            backlog.extendleft(reversed(chunk[fitting:]))
+            del chunk[fitting:]
+            frame = wire.frame([task.payload for task in chunk])
+        (child.slots[0] if first.alone else slot).send(chunk, frame)
         child.tasks_sent += len(chunk)
         if self._max_items and child.tasks_sent >= self._max_items:
             child.retiring = True

@@ -220,7 +220,8 @@ class Pool:
                 continue
             slot.fast = False
             if len(slot.tasks) > 1:
-                self._requeue(slot.take_back())
+                # The first stays, or a chunk that is slow to arrive would be sent for ever.
+                self._requeue(slot.take_back(keep=1))
                 # The slow task may have ended just now, and the next one begun.
                 self._read([slot])
             if slot.tasks and slot.since is not None:

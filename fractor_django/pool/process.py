@@ -85,7 +85,7 @@ class Child:
         while self.alive and monotonic() < deadline:
             for slot in self.slots:
                 slot.flush()
-            self._process.join(0.02)
+            self._process.join(0 if any(slot.unsent for slot in self.slots) else 0.02)
 
     def kill(self) -> str:
         """End it and its descendants, and say how it ended."""

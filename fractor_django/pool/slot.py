@@ -44,7 +44,8 @@ class Slot:
         self.unsent = bytearray()
         self._unread = bytearray()
 
-    def send(self, chunk: list[Task]) -> None:
+    def send(self, chunk: list[Task], frame: bytes) -> None:
+        """`frame` holds the payloads of `chunk`."""
         release = self._tickets.release
         for _ in chunk:
             release()
@@ -53,7 +54,8 @@ class Slot:
         self.tasks.extend(chunk)
         self.open_chunks += 1
         self.group = chunk[0].group
-        self.post([task.payload for task in chunk])
+        self.unsent += frame
+        self.flush()
 
     def dismiss(self) -> None:
         self.post(None)
@@ -70,10 +72,10 @@ class Slot:
             # The child is dead, and is about to be found so.
             self.unsent.clear()
 
-    def take_back(self) -> list[Task]:
-        """Remove and return the tasks that have not started."""
+    def take_back(self, keep: int = 0) -> list[Task]:
+        """Remove and return the tasks that have not started, leaving `keep` tasks in all."""
         unstarted = []
-        while self._tickets.acquire(False):
+        while len(self.tasks) > keep and self._tickets.acquire(False):
             unstarted.append(self.tasks.pop())
         self.revoked = self.revoked or bool(unstarted)
         return unstarted[::-1]

@@ -1,0 +1,60 @@
+import asyncio
+import sys
+from contextlib import closing
+
+import pytest
+
+from fractor_django import WorkResult
+from fractor_django.core.attempt import Attempts
+
+
+@pytest.fixture
+def attempts():
+    with closing(Attempts()) as attempts:
+        yield attempts
+
+
+async def doubled(n):
+    return WorkResult(result=n * 2)
+
+
+def counted(n):
+    yield from range(n)
+
+
+async def counted_later(n):
+    for value in range(n):
+        await asyncio.sleep(0)
+        yield value
+
+
+@pytest.mark.parametrize(
+    ("function", "value"),
+    [(str, "2"), (WorkResult, 2), (doubled, 4), (counted, [0, 1]), (counted_later, [0, 1])],
+)
+def test_every_kind_of_function_gives_its_plain_value(attempts, function, value):
+    assert attempts.run(function, 2) == value
+
+
+def test_a_raised_error_is_told_from_a_returned_one(attempts):
+    assert attempts.run(int, "x").raised
+    assert not attempts.run(lambda text: WorkResult(error=text), "x").raised
+
+
+def test_a_generator_that_raises_fails_the_attempt(attempts):
+    assert attempts.run(counted, "x").error_class == "TypeError"
+
+
+def test_sys_exit_is_a_failure_that_names_it(attempts):
+    result = attempts.run(sys.exit, 3)
+    assert (result.error_category, result.error_message) == (
+        "system",
+        "The job called sys.exit(3).",
+    )
+
+
+def test_a_slot_keeps_one_event_loop(attempts):
+    async def running_loop(_):
+        return asyncio.get_running_loop()
+
+    assert attempts.run(running_loop, None) is attempts.run(running_loop, None)

@@ -1,0 +1,60 @@
+from datetime import timedelta
+
+import pytest
+
+from fractor_django import BusinessError, ErrorCategory, Retry, WorkResult
+
+
+@pytest.mark.parametrize(
+    ("backoff", "waits"),
+    [("exponential", [2, 4, 8, 10]), ("linear", [2, 4, 6, 8]), ("constant", [2, 2, 2, 2])],
+)
+def test_waits_follow_the_backoff_up_to_max_delay(backoff, waits):
+    retry = Retry(backoff=backoff, delay=timedelta(seconds=2), max_delay=10, jitter=False)
+    assert [retry.wait_after(n) for n in (1, 2, 3, 4)] == waits
+
+
+def test_jitter_spreads_waits_by_a_quarter_each_way():
+    waits = [Retry(delay=100).wait_after(1) for _ in range(1000)]
+    assert 75 <= min(waits) < 80
+    assert 120 < max(waits) <= 125
+
+
+def test_no_wait_passes_max_delay_however_many_failures():
+    assert max(Retry().wait_after(10_000) for _ in range(100)) == 3600
+
+
+ERRORS = [ValueError(), BusinessError(), ConnectionError(), KeyError(), "text"]
+
+
+@pytest.mark.parametrize(
+    ("on", "covered"),
+    [
+        (None, [2, 3, 4]),
+        (Exception, [0, 1, 2, 3, 4]),
+        (LookupError, [3]),
+        ("network", [2]),
+        ([ErrorCategory.BUSINESS, ValueError], [0, 1]),
+        ([], []),
+    ],
+)
+def test_on_chooses_the_errors_that_are_retried(on, covered):
+    retry = Retry(on=on)
+    assert [n for n, e in enumerate(ERRORS) if retry.covers(WorkResult(error=e))] == covered
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        ({"attempts": 0}, "attempts"),
+        ({"crashes": -1}, "crashes"),
+        ({"backoff": "cubic"}, "backoff"),
+        ({"delay": float("nan")}, "delay"),
+        ({"max_delay": "1h"}, "max_delay"),
+        ({"on": ["netwrk"]}, "netwrk"),
+        ({"on": int}, "int"),
+    ],
+)
+def test_a_bad_option_is_named(options, named):
+    with pytest.raises((TypeError, ValueError), match=named):
+        Retry(**options)
