@@ -26,5 +26,5 @@ def upsert(data: CustomerData, run_id: int) -> None:
     with connection.cursor() as cursor:
         cursor.execute(_TAKE_TURN, [data.id, run_id, data.place.file_number, data.place.line])
         if cursor.rowcount:
-            values = [data.name, data.email, data.phone, data.signup_date, data.country]
+            values = (data.name, data.email, data.phone, data.signup_date, data.country)
             cursor.execute(_UPSERT, [data.id, *values])

@@ -10,7 +10,7 @@ from .header import Header, find_header
 from .records import Place, Row
 
 # Given every code page, a few accented names are too little to choose by.
-ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 SAMPLE_BYTES = 2**18
 
 
@@ -38,21 +38,24 @@ def read_rows(path: str, file_number: int = 0, encoding: str | None = None) -> I
 
 
 def _encoding_of(path: str) -> str:
-    match = from_bytes(_sample(path), cp_isolation=ENCODINGS, preemptive_behaviour=False).best()
+    # Scoring text as prose misjudges a column of names, so next to none of it is scored.
+    match = from_bytes(
+        _sample(path), cp_isolation=ENCODINGS, steps=1, chunk_size=1, preemptive_behaviour=False
+    ).best()
     if match is None:
         raise UnicodeError("neither Unicode nor Windows-1252")
     return match.encoding
 
 
-def _sample(path: str) -> bytes:
+def _sample(path: str) -> bytearray:
     """The first block with more than ASCII in it, or else the last: a file may be huge."""
-    sample = b""
+    sample = bytearray()
     with open(path, "rb") as file:
         while sample.isascii() and (block := file.read(SAMPLE_BYTES)):
-            sample = block
+            sample[:] = block
         # End on a whole character.
-        for _ in range(256):
-            sample += b"" if sample[-2:].isascii() else file.read(4)
+        while not sample[-2:].isascii() and (more := file.read(4)):
+            sample += more
     return sample
 
 
