@@ -1,0 +1,175 @@
+"""For your own tests: work the queues in this process, and see what was enqueued."""
+
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from time import monotonic
+from types import SimpleNamespace
+from typing import Any
+from unittest import mock
+
+from django.db import DatabaseError, connections, transaction
+from django.test import TestCase
+
+from .conf import PoolSettings
+from .core.work import Priority
+from .engine.chores import bound_dead_letters
+from .engine.performer import Performer
+from .engine.presence import Presence
+from .models import WorkflowRun, WorkItem
+from .registry import registry
+from .store import timers
+from .store.claim import Claimant, claim, ready_queues
+from .store.connect import database
+from .store.outcomes import Claim, Ending, Failed, Outcome
+from .store.record import record
+from .store.waits import skip_next_wait
+from .workflow.states import ItemState, RunState
+from .workflow.workflow import Workflow
+
+__all__ = ["assert_enqueued", "drain", "enqueued"]
+
+
+def drain(
+    *,
+    queues: Collection[str] | None = None,
+    skip_waits: bool = False,
+    raise_errors: bool = False,
+    most: int = 10_000,
+) -> int:
+    """Run all that is due, and all that follows from it, here. Return how many steps that took.
+
+    `skip_waits` also runs what waits for a delay, a retry, a rate or a breaker. `raise_errors`
+    re-raises the first exception that its job does not tolerate, once it is recorded. Work that
+    is still not done after `most` steps raises `RuntimeError`.
+    """
+    queues = [queues] if isinstance(queues, str) else queues
+    presence, performer, steps = Presence([PoolSettings(processes=1)]), Performer(), 0
+    with ExitStack() as stack:
+        presence.arrive()
+        stack.callback(presence.leave)
+        stack.callback(presence.sign_out)
+        stack.enter_context(_one_connection_for_all_threads())
+        stack.callback(performer.close)
+        while taken := _next_claim(presence.claimant, queues, skip_waits):
+            performer.last_failure, began = None, monotonic()
+            with _as_if_committed():
+                outcome = _perform(performer, taken)
+            ending = Ending(taken, outcome, monotonic() - began, monotonic())
+            with _as_if_committed(), database().transaction():
+                record(database(), [ending], presence.claimant.id)
+            _reraise(performer, outcome, raise_errors)
+            steps += 1
+            if steps > most:
+                raise RuntimeError(
+                    f"drain() has taken over {most:,} steps, the last for {taken.name}. "
+                    "If that work does end, pass a larger most=."
+                )
+        bound_dead_letters()
+    return steps
+
+
+def enqueued(cls: Any, *, queue: str | None = None, priority: Priority | None = None) -> list[Any]:
+    """What has not started, oldest first: a worker's inputs, or a workflow's instances."""
+    filters: dict[str, Any] = {"name": registry.name_of(cls), "queue": queue, "priority": priority}
+    filters = {name: value for name, value in filters.items() if value is not None}
+    if issubclass(cls, Workflow):
+        runs = WorkflowRun.objects.filter(state=RunState.PENDING, **filters)
+        return [run.arguments for run in runs.order_by("id")]
+    waiting = (ItemState.SCHEDULED, ItemState.BLOCKED, ItemState.READY)
+    items = WorkItem.objects.filter(state__in=waiting, claim=0, **filters)
+    return [item.input for item in items.order_by("id")]
+
+
+def assert_enqueued(
+    cls: Any, *expected: Any, queue: str | None = None, priority: Priority | None = None
+) -> None:
+    """Fail unless `enqueued(cls)` holds exactly the `expected` values, in any order."""
+    __tracebackhide__ = True
+    found = enqueued(cls, queue=queue, priority=priority)
+    TestCase().assertCountEqual(found, expected, f"{cls.__name__} has {found!r} enqueued.")
+
+
+def _next_claim(
+    claimant: Claimant, queues: Collection[str] | None, skip_waits: bool
+) -> Claim | None:
+    db = database()
+    while True:
+        with _as_if_committed():
+            timers.expire()
+            with db.transaction():
+                timers.promote_due(db)
+                ready = [q for q in ready_queues(db, claimant.id) if queues is None or q in queues]
+                foreign = len(claimant.foreign)
+                if ready:
+                    claimed = claim(db, claimant, ready, 1, 1, lambda name: 1)
+                    if claimed.unsettled:
+                        record(db, [], claimant.id, claimed.unsettled)
+                    if claimed.claims:
+                        return claimed.claims[0]
+                    if claimed.set_aside or len(claimant.foreign) > foreign:
+                        continue
+                if not (skip_waits and skip_next_wait(db, queues)):
+                    return None
+
+
+def _perform(performer: Performer, taken: Claim) -> Outcome:
+    """A savepoint keeps a job's failed query from breaking the test's transaction."""
+    outcome = None
+    try:
+        with ExitStack() as savepoints:
+            for connection in _in_transactions():
+                savepoints.enter_context(transaction.atomic(connection.alias))
+            outcome = performer.perform(taken)
+            performer.end_batch()
+    except DatabaseError:
+        if outcome is None:
+            raise
+    assert outcome is not None
+    return outcome
+
+
+def _reraise(performer: Performer, outcome: Outcome, raise_errors: bool) -> None:
+    __tracebackhide__ = True
+    failure = performer.last_failure
+    if failure is None or not failure.raised or not isinstance(failure.error, BaseException):
+        return
+    # Ctrl-C and pytest.fail() are meant for the test runner.
+    if not isinstance(failure.error, Exception | SystemExit):
+        raise failure.error
+    if raise_errors and not (isinstance(outcome, Failed) and outcome.tolerated):
+        raise failure.error
+
+
+def _in_transactions() -> list[Any]:
+    return [each for each in connections.all(initialized_only=True) if each.in_atomic_block]
+
+
+@contextmanager
+def _as_if_committed() -> Iterator[None]:
+    """Run the `on_commit` callbacks that the test's transaction would otherwise swallow."""
+    earlier = {connection: len(connection.run_on_commit) for connection in _in_transactions()}
+    with ExitStack() as stack:
+        for connection in earlier:
+            stack.enter_context(
+                TestCase.captureOnCommitCallbacks(using=connection.alias, execute=True)
+            )
+        yield
+    for connection, count in earlier.items():
+        del connection.run_on_commit[count:]
+
+
+@contextmanager
+def _one_connection_for_all_threads() -> Iterator[None]:
+    """Async jobs query from other threads, whose own connections would not see the test's rows."""
+    with ExitStack() as stack:
+        if _in_transactions():
+            shared = {connection.alias: connection for connection in connections.all()}
+            for connection in shared.values():
+                connection.inc_thread_sharing()
+                stack.callback(connection.dec_thread_sharing)
+            stack.enter_context(
+                mock.patch.multiple(
+                    connections, _connections=SimpleNamespace(**shared), close_all=lambda: None
+                )
+            )
+        yield
