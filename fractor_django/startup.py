@@ -14,6 +14,8 @@ from .api.backend import DatabaseBackend
 from .conf import config
 from .core.backend import install
 from .engine.logs import stamp_records
+from .insights.periods import add_chore as compact_figures
+from .integrations import startup as integrations
 from .registry import registry
 from .store.sqlite import prepare_connection
 
@@ -22,6 +24,7 @@ def start() -> None:
     install(DatabaseBackend())
     django_values.register()
     stamp_records()
+    compact_figures()
     connection_created.connect(_prepare)
     # Another app's `ready()` may have run a query already.
     for connection in connections.all(initialized_only=True):
@@ -30,6 +33,7 @@ def start() -> None:
     for check in checks.ALL:
         django_checks.register(check, "fractor")
     registry.discover()
+    integrations.start()
 
 
 def _prepare(connection: Any, **_: Any) -> None:

@@ -11,7 +11,7 @@ Statements use `?` for parameters, and these marks for what differs between the 
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any, ClassVar, Protocol
@@ -22,6 +22,9 @@ from django.dispatch import Signal
 
 _MARK = re.compile(r"\{(\w+)(?::([^}]*))?\}")
 _to_json = msgspec.json.Encoder().encode
+
+#: Each is told, inside the transaction, of the queues on which it has stored or readied work.
+readied_listeners: list[Callable[["Database", Iterable[str]], None]] = []
 
 
 class Watcher(Protocol):
@@ -77,6 +80,8 @@ class Database:
             yield
             if +self.readied:
                 self.announce(delayed=not outermost)
+                for listener in readied_listeners:
+                    listener(self, +self.readied)
                 self.readied.clear()
 
     def atomic(self) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from .database import Database
+from .database import Database, readied_listeners
 
 T = TypeVar("T", bound=tuple[Any, ...])
 
@@ -51,6 +51,8 @@ def enqueue_one(
         *(name, None, input_json, limits_json, *placement.parameters),
     )[0]
     db.announce(delayed=db.connection.in_atomic_block)
+    for listener in readied_listeners:
+        listener(db, [placement.queue])
     return row
 
 

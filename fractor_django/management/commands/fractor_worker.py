@@ -1,4 +1,5 @@
 import logging
+import os
 from argparse import ArgumentParser, ArgumentTypeError
 from typing import Any
 
@@ -10,7 +11,10 @@ from fractor_django import Queue, WorkerStartError
 from fractor_django.conf import PoolSettings, config
 from fractor_django.engine.logs import log_to_stderr
 from fractor_django.engine.supervisor import DurableSupervisor
+from fractor_django.management.arguments import positive_seconds
 from fractor_django.management.readiness import await_database
+from fractor_django.management.reloading import INNER_VARIABLE, Reloader
+from fractor_django.management.timed import TimedSupervisor
 from fractor_django.memory.signals import handling_signals
 from fractor_django.registry import registry
 
@@ -31,12 +35,27 @@ class Command(BaseCommand):
         parser.add_argument("--processes", type=_count, help="Default: one per CPU.")
         parser.add_argument("--threads", type=_count, help="Slots in each process. Default: 1.")
         parser.add_argument("--burst", action="store_true", help="Exit when no work is left.")
+        parser.add_argument(
+            "--max-time",
+            type=positive_seconds,
+            metavar="N",
+            help="Start nothing after N seconds, and exit when running work has ended.",
+        )
+        parser.add_argument("--reload", action="store_true", help="Restart when the code changes.")
 
     def handle(self, *args: Any, **options: Any) -> None:
         level = _LEVELS.get(options["verbosity"], logging.DEBUG)
         log_to_stderr(level)
+        if options["reload"] and INNER_VARIABLE not in os.environ:
+            if options["burst"] or options["max_time"]:
+                raise CommandError(
+                    "--reload runs until it is stopped: drop --burst and --max-time."
+                )
+            Reloader().run()
+            return
         await_database(patient=not options["burst"])
-        supervisor = DurableSupervisor(_pools(options), burst=options["burst"], log_level=level)
+        supervisor = TimedSupervisor(_pools(options), burst=options["burst"], log_level=level)
+        supervisor.max_time = options["max_time"]
         if options["verbosity"]:
             self._summarise(supervisor)
         try:

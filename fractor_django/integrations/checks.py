@@ -1,0 +1,69 @@
+"""System checks of the integrations' settings, and of declared schedules."""
+
+from importlib.util import find_spec
+from typing import Any
+
+from django.apps import apps
+from django.core.checks import CheckMessage, Error
+from django.core.exceptions import ImproperlyConfigured
+from django.db import router
+
+from fractor_django.conf import config
+
+from . import configured
+from .schedules.declared import declarations
+
+
+def has_tasks_api() -> bool:
+    """Whether Django has the Tasks API, by itself or through django-tasks."""
+    return apps.is_installed("django_tasks") or find_spec("django.tasks") is not None
+
+
+def check_schedules(**_: Any) -> list[CheckMessage]:
+    """Every declared schedule can fire."""
+    found, faults = declarations()
+    faults += [(each.cls, fault) for each in found if (fault := each.fault())]
+    return [Error(fault, obj=cls, id="fractor.E101") for cls, fault in faults]
+
+
+def check_django_q(**_: Any) -> list[CheckMessage]:
+    """What builds on django-q2 has it, in the right database."""
+    try:
+        alias, queues = config().database, configured.cluster_queues()
+    except ImproperlyConfigured:
+        return []
+    broker = configured.broker_is_ours()
+    scheduled = [f"the schedules of {each.name}" for each in declarations()[0]]
+    users = [*scheduled, *(["the broker in Q_CLUSTER"] if broker else [])]
+    if not configured.has_django_q():
+        users += [f"the engine of the queue {queue!r}" for queue in queues]
+        message = f"Add 'django_q' to INSTALLED_APPS, for {', '.join(dict.fromkeys(users))}."
+        return [Error(message, id="fractor.E102")] if users else []
+    errors: list[CheckMessage] = []
+    if broker and queues:
+        message = (
+            f"The queue {queues[0]!r} is to be worked by a django-q2 cluster, but Q_CLUSTER has "
+            "fractor_django's broker, which no cluster can read. Remove one of the two settings."
+        )
+        errors.append(Error(message, id="fractor.E103"))
+    if users and router.db_for_write(apps.get_model("django_q", "Schedule")) != alias:
+        message = (
+            "A schedule moves on in the transaction that starts its work, so django_q's tables "
+            f"must be in the queue's database. Route them to {alias!r}."
+        )
+        errors.append(Error(message, id="fractor.E104"))
+    return errors
+
+
+def check_tasks(**_: Any) -> list[CheckMessage]:
+    """Our backend in `TASKS` has a Tasks API to serve."""
+    if configured.task_aliases() and not has_tasks_api():
+        message = (
+            "Before Django 6.0, TASKS needs django-tasks. Install fractor-django[tasks], "
+            "and add 'django_tasks' to INSTALLED_APPS."
+        )
+        return [Error(message, id="fractor.E105")]
+    return []
+
+
+ALL = [check_schedules, check_django_q, check_tasks]

@@ -1,0 +1,30 @@
+"""Which integrations the settings ask for. Asking imports none of their libraries."""
+
+from django.apps import apps
+from django.conf import settings
+
+from fractor_django.conf import config
+
+BROKER = "fractor_django.integrations.django_q.Broker"
+TASKS_BACKEND = "fractor_django.integrations.tasks.Backend"
+
+
+def has_django_q() -> bool:
+    """Whether `django_q` is in `INSTALLED_APPS`."""
+    return apps.is_installed("django_q")
+
+
+def broker_is_ours() -> bool:
+    """Whether django-q2's tasks are to run on our workers."""
+    return bool(getattr(settings, "Q_CLUSTER", {}).get("broker_class") == BROKER)
+
+
+def cluster_queues() -> list[str]:
+    """The queues that a django-q2 cluster is to work."""
+    return [name for name, queue in config().queues.items() if queue.engine == "django_q"]
+
+
+def task_aliases() -> list[str]:
+    """The aliases in `TASKS` that have our backend."""
+    backends = getattr(settings, "TASKS", {})
+    return [alias for alias, each in backends.items() if each.get("BACKEND") == TASKS_BACKEND]

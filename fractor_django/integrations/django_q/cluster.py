@@ -1,0 +1,127 @@
+"""Has a django-q2 cluster work queues: a wake-up is a task that runs a burst of `fractor_worker`."""
+
+import logging
+import os
+import subprocess
+import sys
+from collections.abc import Iterable
+from functools import partial
+from math import inf
+from time import monotonic, sleep
+from typing import Any
+
+from django.conf import settings
+from django_q.conf import Conf
+from django_q.models import Schedule
+from django_q.signals import post_spawn
+from django_q.tasks import async_task
+
+from fractor_django.core.queue import Queue
+from fractor_django.integrations.configured import cluster_queues
+from fractor_django.integrations.schedules.scheduler import Scheduler
+from fractor_django.models import SupervisorState
+from fractor_django.store import supervisors
+from fractor_django.store.claim import Claimant
+from fractor_django.store.connect import database
+from fractor_django.store.database import Database, readied_listeners
+from fractor_django.store.exclusive import exclusively
+
+logger = logging.getLogger("fractor_django")
+
+# A process sends at most one wake-up a queue in this time. Its task looks for work after it.
+QUIET_SECONDS = 0.5
+SHORTEST_BURST, LONGEST_BURST = 3.0, 30.0
+BACKSTOP = "fractor_django backstop"
+# A burst ends by itself, and the cluster's timeout would cut its last jobs short.
+_OPTIONS = {"save": False, "ack_failure": True, "timeout": -1, "sync": False, "cached": False}
+
+_sent_at: dict[str, float] = {}
+
+
+def start() -> None:
+    """Wake the cluster whenever one of its queues gets work."""
+    readied_listeners.append(_wake_on_commit)
+    post_spawn.connect(_prepare_cluster)
+
+
+def burst(queue: str, sent_at: float) -> None:
+    """The cluster's task. Its processes are daemonic and cannot start a pool, but a command can."""
+    sleep(min(max(sent_at + QUIET_SECONDS - database().now(), 0), QUIET_SECONDS))
+    if not _needs_a_burst(queue):
+        return
+    # Brokers deliver a task again after `retry`.
+    seconds = min(LONGEST_BURST, max(SHORTEST_BURST, Conf.RETRY / 2))
+    command = [sys.executable, "-m", "django", "fractor_worker", "--burst", "--processes=1"]
+    subprocess.run(
+        [*command, f"--queues={queue}", f"--max-time={seconds}"],
+        env={
+            **os.environ,
+            "DJANGO_SETTINGS_MODULE": settings.SETTINGS_MODULE,
+            "PYTHONPATH": os.pathsep.join(sys.path),
+        },
+        stdin=subprocess.DEVNULL,
+        check=True,
+    )
+    if _needs_a_burst(queue):
+        _send(queue)
+
+
+def backstop() -> None:
+    """The cluster's periodic task, for delayed work, lost wake-ups and lost bursts."""
+    if not cluster_queues():
+        Schedule.objects.filter(name=BACKSTOP).delete()
+        return
+    Scheduler().tick()
+    for queue in filter(_needs_a_burst, cluster_queues()):
+        _send(queue)
+
+
+def _needs_a_burst(queue: str) -> bool:
+    if not supervisors.has_work(database(), Claimant(0), [queue]):
+        return False
+    # Unless something is ready, one burst is enough to wait for what runs, retries or is held.
+    now = database().now()
+    return Queue(queue).latency() > 0 or not any(
+        queue in (pool["queues"] or [queue])
+        for each in SupervisorState.objects.filter(only_run_id=None)
+        if each.heartbeat_at.timestamp() + each.lease > now
+        for pool in each.pools
+    )
+
+
+def _wake_on_commit(db: Database, queues: Iterable[str]) -> None:
+    for queue in set(queues).intersection(cluster_queues()):
+        db.connection.on_commit(partial(_wake, queue))
+
+
+def _wake(queue: str) -> None:
+    if monotonic() - _sent_at.get(queue, -inf) < QUIET_SECONDS:
+        return
+    _sent_at[queue] = monotonic()
+    try:
+        _send(queue)
+    except Exception as error:
+        # The work is committed, so the caller must not see a failure.
+        logger.warning("Could not wake the cluster for %r. Its backstop will: %r", queue, error)
+
+
+def _send(queue: str) -> None:
+    async_task(f"{__name__}.burst", queue, database().now(), q_options=dict(_OPTIONS))
+
+
+def _prepare_cluster(**_: Any) -> None:
+    """Called in each new process of a cluster. An exception would end that process."""
+    try:
+        with exclusively("backstop"):
+            Schedule.objects.get_or_create(
+                name=BACKSTOP,
+                defaults={
+                    "func": f"{__name__}.backstop",
+                    "kwargs": repr({"q_options": _OPTIONS}),
+                    "schedule_type": Schedule.MINUTES,
+                    "minutes": 1,
+                },
+            )
+        backstop()
+    except Exception:
+        logger.exception("Could not set up the backstop of the django-q2 queues.")

@@ -1,0 +1,157 @@
+"""Runs one django-q2 task in a child, and gives its last outcome to django-q2's own saving."""
+
+import pickle
+import pydoc
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from django.conf import settings
+from django.utils import timezone
+from django_q import monitor, signals
+from django_q.conf import Conf, error_reporter
+from django_q.models import Success
+from django_q.signing import SignedPackage
+from django_q.tasks import async_chain
+from django_q.utils import get_func_repr
+
+from fractor_django.api.placement import DEFAULT_QUEUE
+from fractor_django.conf import config
+from fractor_django.core.attempt import raised
+from fractor_django.core.exceptions import RetryLater
+from fractor_django.core.names import storable
+from fractor_django.core.result import WorkResult
+from fractor_django.core.retry import DURABLE_DEFAULT, Retry
+from fractor_django.core.work import Work
+from fractor_django.core.worker import Worker
+from fractor_django.engine.chores import Chore, extra_chores
+from fractor_django.engine.job_context import JobContext
+from fractor_django.engine.verdict import judge
+from fractor_django.registry import registry
+from fractor_django.store.connect import database
+from fractor_django.store.exclusive import exclusively
+from fractor_django.workflow.context import current_context
+
+from .broker import NAME, Broker, Package, enqueued_function
+from .time_limit import time_limit, timed_out
+
+ACKNOWLEDGED = "ack_failure"
+PRUNED_AT_ONCE = 500
+
+
+@dataclass(frozen=True)
+class TaskRetry(Retry):
+    """A task with `ack_failure` is not tried again."""
+
+    def covers(self, result: WorkResult[Any]) -> bool:
+        return result.error_code != ACKNOWLEDGED and super().covers(result)
+
+
+def _retry() -> Retry:
+    if Conf.MAX_ATTEMPTS > 0:
+        wait = Conf.RETRY
+        return TaskRetry(Conf.MAX_ATTEMPTS, "constant", wait, wait, jitter=False, on=Exception)
+    return TaskRetry(**vars(DURABLE_DEFAULT))
+
+
+class RunTask(Worker[Package, None]):
+    """Its checkpoint says whether it has been killed for its timeout, and has moved its chain on."""
+
+    name = NAME
+    retry = _retry()
+
+    def process(self, work: Work[Package]) -> WorkResult[None] | None:
+        ctx = current_context()
+        assert isinstance(ctx, JobContext)
+        marks = dict(ctx.last_checkpoint or {})
+        task = SignedPackage.loads(work.input.signed)
+        task["cluster"] = Conf.PREFIX if ctx.claim.queue == DEFAULT_QUEUE else ctx.claim.queue
+        failure = _execute(task, ctx, marks)
+        # django-q2 fires hooks and successors at every save, so only the last attempt is saved.
+        if failure is None or judge(ctx.routine, ctx.claim, failure).wait is None:
+            broker = Broker(task["cluster"])
+            _save(task, broker)
+            _continue_chain(task, broker, ctx, marks)
+            signals.post_execute.send_robust(sender="django_q", task=task)
+        return failure
+
+
+def start() -> None:
+    """Let django-q2's tasks run here."""
+    registry.register(RunTask, "django_q")
+    signals.pre_enqueue.connect(_note_function)
+    # The default of 250 would delete the results of a large group before anyone has read them.
+    if "save_limit" not in settings.Q_CLUSTER:
+        Conf.SAVE_LIMIT = 0
+        if config().keep_finished is not None:
+            extra_chores.append(Chore("prune django-q2's results", 600, prune_results))
+
+
+def prune_results() -> bool:
+    """Delete a page of the successes that are older than `KEEP_FINISHED`. True if more remain."""
+    old = Success.objects.filter(
+        stopped__lt=timezone.now() - timedelta(seconds=config().keep_finished or 0)
+    )
+    ids = list(old.order_by().values_list("pk", flat=True)[:PRUNED_AT_ONCE])
+    if ids:
+        # The other columns are pickles, which a supervisor does not open.
+        Success.objects.filter(pk__in=ids).only("pk").delete()
+    return len(ids) == PRUNED_AT_ONCE
+
+
+def _note_function(task: dict[str, Any], **_: Any) -> None:
+    enqueued_function.set(storable(get_func_repr(task["func"]) or "")[:200])
+
+
+def _execute(
+    task: dict[str, Any], ctx: JobContext, marks: dict[str, bool]
+) -> WorkResult[None] | None:
+    """Fill the outcome into `task`, and return the failure if there is one."""
+    function, failure = task["func"], None
+    timeout = task.pop("timeout", Conf.TIMEOUT)
+    try:
+        if marks.pop("killed", False):
+            ctx.checkpoint(marks)
+            raise timed_out(timeout)
+        function = function if callable(function) else pydoc.locate(function)
+        signals.pre_execute.send(sender="django_q", func=function, task=task)
+        if not callable(function):
+            raise ValueError(f"Function {task['func']} is not defined")
+        with time_limit(timeout, lambda: ctx.checkpoint({**marks, "killed": True})):
+            task["result"] = function(*task["args"], **task["kwargs"])
+        if task.get("save", Conf.SAVE_LIMIT >= 0):
+            # django-q2's saving only logs a result that it cannot store.
+            pickle.dumps(task["result"])
+    except RetryLater:
+        raise
+    except (Exception, SystemExit) as error:
+        failure = raised(error)
+        if task.get("ack_failure"):
+            failure.error_code = ACKNOWLEDGED
+        task["result"] = f"{failure.error_message} : {failure.traceback}"
+        if error_reporter:
+            error_reporter.report()
+    task.update(success=failure is None, stopped=timezone.now())
+    signals.post_execute_in_worker.send_robust(sender="django_q", func=function, task=task)
+    return failure
+
+
+def _save(task: dict[str, Any], broker: Broker) -> None:
+    # `sync` keeps it from closing this slot's connections.
+    saved = {**task, "chain": None, "sync": True}
+    if task.get("cached"):
+        # It reads and rewrites a group's list, as a cluster has only one process that saves.
+        with exclusively("django-q2's cache"):
+            monitor.save_cached(saved, broker)
+    else:
+        monitor.save_task(saved, broker)
+
+
+def _continue_chain(
+    task: dict[str, Any], broker: Broker, ctx: JobContext, marks: dict[str, bool]
+) -> None:
+    """Once, whatever reruns and replays follow."""
+    if task.get("chain") and not marks.get("chained"):
+        with database().transaction():
+            async_chain(list(task["chain"]), task["group"], task["cached"], False, broker)
+            ctx.checkpoint({**marks, "chained": True})

@@ -1,0 +1,1 @@
+"""Schedules, kept in django-q2's `Schedule` table and fired by `fractor_worker`."""

@@ -1,0 +1,91 @@
+"""The schedules that workers and workflows declare."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from hashlib import blake2b
+from typing import Any
+
+from django.utils import timezone
+
+from fractor_django.core.cron import Cron
+from fractor_django.registry import registry
+from fractor_django.workflow.workflow import Workflow
+
+#: No `qcluster` has this name, so each leaves these rows alone.
+CLUSTER = "fractor-schedules"
+#: Starts the name of every row that the code declares.
+PREFIX = "declared "
+# The width of `Schedule.cron`.
+MAX_EXPRESSION = 100
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """`name` is the stored name of `cls`, and `key` the name of this schedule's row."""
+
+    name: str
+    cls: Any
+    cron: Cron
+    key: str
+
+    @property
+    def queue(self) -> str | None:
+        """The queue that the class asks for."""
+        return (registry.workflows.get(self.name) or registry.routines[self.name]).queue
+
+    def fault(self) -> str | None:
+        """Why it cannot fire, if that can be told in advance."""
+        try:
+            self.cron.next_slot(datetime.now(timezone.get_default_timezone()))
+            if len(self.cron.expression) > MAX_EXPRESSION:
+                raise ValueError(f"Its expression has over {MAX_EXPRESSION} characters. Split it.")
+            if callable(self.cron.input):
+                return None
+            if issubclass(self.cls, Workflow):
+                self._workflow(self.cron.input)
+            else:
+                routine = registry.routines[self.name]
+                routine.input_codec.encode(self.cron.input, routine.input_label)
+        except (TypeError, ValueError) as error:
+            return f"A schedule of {self.name} is wrong. {error}"
+        return None
+
+    def enqueue(self, input: Any) -> Any:
+        """Return the new run or work item."""
+        if issubclass(self.cls, Workflow):
+            return self._workflow(input).enqueue()
+        return self.cls.enqueue(input)
+
+    def _workflow(self, input: Any) -> Workflow:
+        if input is None or isinstance(input, Mapping):
+            input = self.cls(**(input or {}))
+        if type(input) is not self.cls:
+            raise TypeError(
+                f"Its input must be a dict of arguments or a {self.cls.__name__}, not {input!r}."
+            )
+        workflow: Workflow = input
+        return workflow
+
+
+def declarations() -> tuple[list[Declaration], list[tuple[type, str]]]:
+    """Every declared schedule, and the classes whose `schedules` is no list of `Cron`."""
+    owners: list[tuple[str, Any, Any]] = [
+        *((name, cls, cls.schedules) for name, cls in registry.workers.items()),
+        *((name, each.cls, each.schedules) for name, each in registry.workflows.items()),
+    ]
+    found, faults = [], []
+    for name, cls, crons in owners:
+        if not (isinstance(crons, list | tuple) and all(isinstance(c, Cron) for c in crons)):
+            faults.append((cls, f"The schedules of {name} must be a list of Cron, not {crons!r}."))
+            continue
+        # A row keeps its state when the list is reordered, or when its input changes.
+        seen: Counter[str] = Counter()
+        for cron in crons:
+            identity = f"{name} {cron.expression} {cron.tz}"
+            seen[identity] += 1
+            digest = blake2b(f"{identity} {seen[identity]}".encode(), digest_size=6).hexdigest()
+            label = f"{name[:40]} {cron.tz or ''}"[:76].strip()
+            found.append(Declaration(name, cls, cron, f"{PREFIX}{label} {digest}"))
+    return found, faults

@@ -1,0 +1,108 @@
+"""Reads a `Schedule` row: its times, and the work that it starts."""
+
+import ast
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+from django.conf import settings
+from django.utils import timezone
+from django_q.conf import Conf
+from django_q.models import Schedule
+from django_q.tasks import async_task
+
+from fractor_django.core.cron import Cron
+from fractor_django.core.exceptions import DefinitionError
+from fractor_django.registry import registry
+from fractor_django.workflow.arguments import with_defaults
+from fractor_django.workflow.workflow import restore
+
+from .declared import Declaration
+from .slot import Slot, StartSlot
+
+
+def as_column(moment: datetime) -> datetime:
+    """`moment` as `next_run` holds it."""
+    if settings.USE_TZ:
+        return moment.astimezone(UTC)
+    return timezone.make_naive(moment, timezone.get_default_timezone())
+
+
+def slots_of(
+    row: Schedule, declared: Declaration | None, now: datetime
+) -> tuple[datetime, datetime | None]:
+    """The latest slot that is due, and the first that is not. Those before the two are dropped."""
+    due = _aware(row.next_run)
+    if row.schedule_type == Schedule.ONCE:
+        return due, None
+    # django-q2 reads aliases and a sixth field in a way of its own.
+    if row.schedule_type == Schedule.CRON and (declared or len((row.cron or "").split()) == 5):
+        cron = Cron(row.cron, declared.cron.tz if declared else Conf.TIME_ZONE)
+        now = now.astimezone(timezone.get_default_timezone())
+        return max(due, cron.last_slot(now), key=datetime.timestamp), cron.next_slot(now)
+    if row.schedule_type == Schedule.CRON:
+        return due, _aware(row.calculate_next_run())
+    while (following := _aware(row.calculate_next_run(as_column(due)))) <= now:
+        due = following
+    return due, following
+
+
+def start_declared(declared: Declaration, slot: datetime) -> object:
+    """Enqueue what the code declares, and return it."""
+    if callable(declared.cron.input):
+        return StartSlot.enqueue(Slot(declared.key, slot.astimezone(UTC)), queue=declared.queue)
+    return declared.enqueue(declared.cron.input)
+
+
+def start_registered(row: Schedule, slot: datetime) -> object:
+    """Enqueue an operator's row. Its literals are read as JSON is, so text can give a date."""
+    if row.func not in registry.workflows and row.func not in registry.workers:
+        raise DefinitionError(f"{row.func!r} is not the stored name of a worker or a workflow.")
+    args, kwargs = _arguments(row, slot)
+    if definition := registry.workflows.get(row.func):
+        if args:
+            raise TypeError("A workflow takes keyword arguments only.")
+        with_defaults(definition.cls, kwargs)
+        arguments = vars(restore(definition.cls, msgspec.json.encode(kwargs).decode()))
+        return definition.cls(**arguments).enqueue()
+    if len(args) + bool(kwargs) > 1:
+        raise TypeError("A worker takes one input: give one argument, or keyword arguments.")
+    routine = registry.routines[row.func]
+    text = msgspec.json.encode(args[0] if args else kwargs or None).decode()
+    return registry.workers[row.func].enqueue(routine.input_codec.decode(text, routine.input_label))
+
+
+def start_task(row: Schedule, slot: datetime) -> object:
+    """Enqueue one of django-q2's own rows, with the options that its scheduler gives."""
+    args, kwargs = _arguments(row, slot)
+    options = {"group": row.name or row.pk, **kwargs.pop("q_options", {})}
+    options["cluster"] = row.cluster or options.get("cluster") or options.get("broker_name")
+    if row.hook:
+        options["hook"] = row.hook
+    # With `sync` it would run here, in the supervisor.
+    return async_task(row.func, *args, **kwargs, q_options={**options, "sync": False})
+
+
+def _arguments(row: Schedule, slot: datetime) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The columns hold Python literals: `1, 'a'`, and `x=1` or `{'x': 1}`."""
+    try:
+        args = ast.literal_eval((row.args or "").strip() or "()")
+        text = (row.kwargs or "").strip()
+        if text.startswith("{"):
+            kwargs = dict(ast.literal_eval(text))
+        else:
+            call = ast.parse(f"f({text})", mode="eval").body
+            if not isinstance(call, ast.Call) or call.args:
+                raise ValueError("a keyword argument lacks its name")
+            kwargs = {each.arg: ast.literal_eval(each.value) for each in call.keywords}
+    except (SyntaxError, ValueError) as error:
+        raise ValueError(f"Its arguments must be Python literals: {error}.") from None
+    if row.intended_date_kwarg:
+        kwargs[row.intended_date_kwarg] = as_column(slot).isoformat()
+    return args if type(args) is tuple else (args,), kwargs
+
+
+def _aware(moment: datetime) -> datetime:
+    if timezone.is_aware(moment):
+        return moment
+    return timezone.make_aware(moment, timezone.get_default_timezone())

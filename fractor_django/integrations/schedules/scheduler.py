@@ -1,0 +1,141 @@
+"""Syncs declared schedules to their rows, and fires the rows that are due.
+
+A row moves on in the transaction that starts its work, so any number of hosts give one run a slot.
+"""
+
+import json
+import logging
+from datetime import UTC, datetime
+from time import monotonic
+from typing import Any
+
+from django.db import InterfaceError, OperationalError, router
+from django.utils import timezone
+from django_q.conf import Conf
+from django_q.models import Schedule
+
+from fractor_django.conf import config
+from fractor_django.engine.chores import Chore, extra_chores
+from fractor_django.integrations.configured import broker_is_ours
+from fractor_django.models import SupervisorState
+from fractor_django.registry import registry
+from fractor_django.store.connect import database
+from fractor_django.store.exclusive import exclusively
+
+from . import rows
+from .declared import CLUSTER, PREFIX, declarations
+from .slot import StartSlot
+
+logger = logging.getLogger("fractor_django")
+
+POLL_SECONDS = 1.0
+# A row that could not fire stays due, and is tried again this often or when it is edited.
+RETRY_SECONDS = 60.0
+
+
+def start() -> None:
+    """Make firing schedules a duty of every `fractor_worker`."""
+    if any(callable(each.cron.input) for each in declarations()[0]):
+        registry.register(StartSlot, "fractor_django")
+    if router.db_for_write(Schedule) == config().database:
+        extra_chores.append(Chore("fire schedules", POLL_SECONDS, Scheduler().tick))
+
+
+def database_time() -> datetime:
+    """Hosts' clocks may differ, so slots go by the database's."""
+    return datetime.fromtimestamp(database().now(), UTC)
+
+
+class Scheduler:
+    """Call `tick` again and again. The first call syncs the rows."""
+
+    def __init__(self) -> None:
+        self._declared = {each.key: each for each in declarations()[0]}
+        self._synced = False
+        self._resting: dict[tuple[Any, ...], float] = {}
+
+    def tick(self) -> None:
+        """Fire what is due."""
+        now = database_time()
+        if not self._synced:
+            self._sync(now)
+            self._synced = True
+        self._resting = {key: at for key, at in self._resting.items() if at > monotonic()}
+        for row in self._due(now):
+            content = tuple(getattr(row, field.attname) for field in Schedule._meta.fields)
+            if content in self._resting or self._is_declared_elsewhere(row):
+                continue
+            try:
+                self._fire(row.pk, now)
+            except (OperationalError, InterfaceError):
+                raise
+            except Exception as error:
+                logger.error("Schedule #%d (%r) cannot fire: %s", row.pk, row.func, error)
+                self._resting[content] = monotonic() + RETRY_SECONDS
+
+    def _sync(self, now: datetime) -> None:
+        now = now.astimezone(timezone.get_default_timezone())
+        own = _table().filter(cluster=CLUSTER, name__startswith=PREFIX)
+        with exclusively("schedules"):
+            for row in own.exclude(name__in=self._declared):
+                if row.func in registry.workers | registry.workflows or not _is_known(row.func):
+                    row.delete()
+            for key, declared in self._declared.items():
+                if fault := declared.fault():
+                    logger.error(fault)
+                    continue
+                facts = {"func": declared.name, "cron": declared.cron.expression}
+                if not own.filter(name=key).update(**facts, schedule_type=Schedule.CRON):
+                    row = Schedule(name=key, cluster=CLUSTER, schedule_type=Schedule.CRON, **facts)
+                    row.next_run = rows.as_column(declared.cron.next_slot(now))
+                    # `save` would work the first slot out again, in another time zone.
+                    _table().bulk_create([row])
+
+    def _due(self, now: datetime) -> Any:
+        due = _table().filter(next_run__lte=rows.as_column(now)).exclude(repeats=0)
+        return due if broker_is_ours() and Conf.SCHEDULER else due.filter(cluster=CLUSTER)
+
+    def _is_declared_elsewhere(self, row: Schedule) -> bool:
+        """As during a deployment, when hosts run different code."""
+        declared = row.cluster == CLUSTER and (row.name or "").startswith(PREFIX)
+        return declared and row.name not in self._declared
+
+    def _fire(self, row_id: int, now: datetime) -> None:
+        with database().transaction():
+            row = self._due(now).filter(pk=row_id).select_for_update(skip_locked=True).first()
+            if row is None:
+                return
+            declared = self._declared.get(row.name) if row.cluster == CLUSTER else None
+            slot, following = rows.slots_of(row, declared, now)
+            if declared:
+                started = rows.start_declared(declared, slot)
+            elif row.cluster == CLUSTER:
+                started = rows.start_registered(row, slot)
+            else:
+                started = rows.start_task(row, slot)
+            _move_on(row, following, started)
+        logger.info("Schedule #%d started %s for %s.", row_id, started, slot.isoformat())
+
+
+def _move_on(row: Schedule, following: datetime | None, started: object) -> None:
+    """`repeats` counts down, and a row for one run goes, as under django-q2's own scheduler."""
+    if following is None and row.repeats < 0:
+        row.delete()
+        return
+    row.repeats = 0 if following is None else max(row.repeats - 1, -1)
+    row.next_run = rows.as_column(following) if following else row.next_run
+    row.task = str(started)[-100:]
+    row.save(update_fields=["repeats", "next_run", "task"])
+
+
+def _is_known(name: str) -> bool:
+    """Whether a running supervisor has the worker or the workflow of that name."""
+    return any(
+        name in (routine, routine.rpartition(".")[0])
+        for text in SupervisorState.objects.values_list("names_json", flat=True)
+        for routine in json.loads(text)
+    )
+
+
+def _table() -> Any:
+    return Schedule.objects.using(config().database)

@@ -1,0 +1,43 @@
+"""Starts a schedule whose input is a function of the slot's time."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+from django.conf import settings
+
+from fractor_django.core.exceptions import DefinitionError
+from fractor_django.core.work import Work
+from fractor_django.core.worker import Worker
+from fractor_django.engine.job_context import JobContext
+from fractor_django.store.attempts import commit_results
+from fractor_django.store.connect import database
+from fractor_django.workflow.context import current_context
+
+from .declared import declarations
+
+
+@dataclass(frozen=True)
+class Slot:
+    """`schedule` is the name of a declared row."""
+
+    schedule: str
+    time: datetime
+
+
+class StartSlot(Worker[Slot, None]):
+    """Calls the function in a child, where it can fail or hang like any job and harm no other."""
+
+    def process(self, work: Work[Slot]) -> None:
+        slot, ctx, db = work.input, current_context(), database()
+        assert isinstance(ctx, JobContext)
+        declared = next((each for each in declarations()[0] if each.key == slot.schedule), None)
+        if declared is None:
+            raise DefinitionError(f"The schedule {slot.schedule!r} is declared no more.")
+        input = declared.cron.input
+        if callable(input):
+            input = input(slot.time.astimezone(ZoneInfo(declared.cron.tz or settings.TIME_ZONE)))
+        # Exactly once, as with `atomic`, but with no transaction open while the function runs.
+        with db.transaction():
+            declared.enqueue(input)
+            commit_results(db, [(ctx.claim, "null")])

@@ -1,0 +1,89 @@
+"""The worker that runs the tasks of one backend."""
+
+from typing import Any, ClassVar
+
+from django.core.exceptions import ImproperlyConfigured
+from django.utils import timezone
+
+from fractor_django.core.attempt import raised
+from fractor_django.core.exceptions import RetryLater
+from fractor_django.core.result import WorkResult
+from fractor_django.core.work import Work
+from fractor_django.core.worker import Worker
+from fractor_django.engine.job_context import JobContext
+from fractor_django.engine.verdict import judge
+from fractor_django.models import WorkItem
+from fractor_django.registry import registry
+from fractor_django.workflow.context import current_context
+
+from .api import base, normalize_json, signals, task_backends
+from .results import EXCEPTION_PATH, Call, amend, load_task, task_result
+
+OPTIONS = ("retry", "timeout")
+
+
+class RunTask(Worker[Call, Any]):
+    """`worker_for` makes a subclass for each alias in `TASKS`."""
+
+    alias: ClassVar[str]
+
+    def process(self, work: Work[Call]) -> Any:
+        call, ctx, sender = work.input, current_context(), type(task_backends[self.alias])
+        assert isinstance(ctx, JobContext)
+        try:
+            task = load_task(call, self.alias, ctx.claim.queue)
+        except Exception as error:
+            return _failure(error)
+        result = task_result(WorkItem.objects.defer("input_json").get(pk=ctx.claim.id), task, call)
+        signals.task_started.send_robust(sender, task_result=result)
+        context = [base.TaskContext(task_result=result)] if task.takes_context else []
+        try:
+            value = normalize_json(task.call(*context, *call.args, **call.kwargs))
+            # A value that cannot be stored must fail before the signal reports a success.
+            ctx.routine.output_codec.encode(value, f"The result of {call.task}")
+        except RetryLater:
+            raise
+        except (Exception, SystemExit) as error:
+            failure = _failure(error)
+            if judge(ctx.routine, ctx.claim, failure).wait is None:
+                path = failure.error_context[EXCEPTION_PATH]
+                result.errors.append(
+                    base.TaskError(exception_class_path=path, traceback=failure.traceback)
+                )
+                # Receivers read the exception from `sys.exc_info()`.
+                _finish(sender, result, "FAILED")
+            return failure
+        _finish(sender, amend(result, _return_value=value), "SUCCESSFUL")
+        return value
+
+
+def worker_for(alias: str) -> type[Worker[Any, Any]]:
+    """The registered worker of that backend, with the `retry` and `timeout` of its `OPTIONS`."""
+    name = f"tasks.{alias}"
+    if name not in registry.workers:
+        options = task_backends[alias].options
+        if unknown := sorted(set(options) - set(OPTIONS)):
+            raise ImproperlyConfigured(
+                f"TASKS[{alias!r}] has no option {unknown[0]!r}. It takes: {', '.join(OPTIONS)}."
+            )
+        body = {**options, "name": name, "alias": alias, "__module__": __name__}
+        worker = type("Task", (RunTask,), body)
+        registry.register(worker, "tasks")
+        if fault := registry.faults.pop(worker, None):
+            raise ImproperlyConfigured(f"The OPTIONS of TASKS[{alias!r}] are wrong. {fault}")
+    return registry.workers[name]
+
+
+def _failure(error: BaseException) -> WorkResult[Any]:
+    plain = raised(error)
+    path = f"{type(error).__module__}.{type(error).__qualname__}"
+    failure: WorkResult[Any] = WorkResult(
+        error=error, error_category=plain.error_category, error_context={EXCEPTION_PATH: path}
+    )
+    failure.raised = True
+    return failure
+
+
+def _finish(sender: type, result: Any, status: str) -> None:
+    amend(result, status=base.TaskResultStatus(status), finished_at=timezone.now())
+    signals.task_finished.send_robust(sender, task_result=result)

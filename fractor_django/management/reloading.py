@@ -1,0 +1,59 @@
+"""`fractor_worker --reload`: runs the command in a process that is replaced when code changes."""
+
+import logging
+import os
+import subprocess
+import sysconfig
+from pathlib import Path
+from time import sleep
+
+from django.apps import apps
+from django.utils import autoreload
+
+from fractor_django.memory.signals import handling_signals
+
+logger = logging.getLogger("fractor_django")
+
+#: Set in the process that does the work.
+INNER_VARIABLE = "FRACTOR_RELOADED"
+POLL_SECONDS = 0.3
+
+
+class Reloader:
+    """Unlike `run_with_reloader`, it lets running work finish, and outlives a syntax error."""
+
+    def __init__(self) -> None:
+        self._stopping = False
+        self._leaving: subprocess.Popen[bytes] | None = None
+        self._files = autoreload.StatReloader()
+        # For the modules that only jobs import, and those that are yet to be written.
+        for app in apps.get_app_configs():
+            if not Path(app.path).is_relative_to(sysconfig.get_path("purelib")):
+                self._files.watch_dir(Path(app.path), "**/*.py")
+
+    def run(self) -> None:
+        """Return after SIGINT or SIGTERM, once the worker has stopped."""
+        with handling_signals(self._stop, lambda: "watching for changes"):
+            while not self._stopping:
+                before = self._snapshot()
+                # In a group of its own, or Ctrl-C would reach it twice, which ends the grace.
+                worker = subprocess.Popen(
+                    autoreload.get_child_arguments(),
+                    env={**os.environ, INNER_VARIABLE: "1"},
+                    process_group=0,
+                )
+                while not self._stopping and self._snapshot() == before:
+                    sleep(POLL_SECONDS)
+                if not self._stopping:
+                    logger.info("The code has changed. Restarting.")
+                worker.terminate()
+                self._leaving = worker
+                worker.wait()
+
+    def _stop(self) -> None:
+        self._stopping = True
+        if self._leaving:
+            self._leaving.terminate()
+
+    def _snapshot(self) -> dict[Path, float]:
+        return dict(self._files.snapshot_files())
