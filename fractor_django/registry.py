@@ -62,6 +62,17 @@ class Registry:
             "in the workers.py or workflows.py of an app in INSTALLED_APPS."
         )
 
+    def stored_names(self, name: str) -> list[str]:
+        """The names of the work items that a worker's, a workflow's or a job's name stands for."""
+        if name in self.routines:
+            return [name]
+        return [name] + [
+            f"{workflow}.{job}"
+            for workflow, definition in self.workflows.items()
+            for job in definition.routines
+            if name in (workflow, job)
+        ]
+
     def _add(self, cls: Any, name: str, label: str) -> None:
         checked_name(name, f"The name of {cls.__name__}")
         definition = define(cls) if issubclass(cls, Workflow) else None

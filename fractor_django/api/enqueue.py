@@ -81,17 +81,14 @@ def start_run(workflow: Workflow, options: EnqueueOptions) -> WorkflowRun:
     name = registry.name_of(type(workflow))
     definition, db = registry.workflows[name], database()
     placement = place(options, definition.queue, definition.priority)
+    key, arguments = placement.unique_key, stored_arguments(workflow)
     with db.transaction():
         while True:
-            if started := _start(db, name, placement, [(stored_arguments(workflow), None)]):
-                run: WorkflowRun = WorkflowRun.objects.get(pk=started[0])
-                return run
-            twins = WorkflowRun.objects.filter(
-                name=name, unique_key=placement.unique_key, finished_at=None, reopened=False
-            )
-            if twin := twins.first():
-                run = twin
-                run.created = False
+            twin_id = key and runs.twin_of(db, name, key)
+            ids = [twin_id] if twin_id else _start(db, name, placement, [(arguments, None)])
+            if ids:
+                run: WorkflowRun = WorkflowRun.objects.get(pk=ids[0])
+                run.created = not twin_id
                 return run
 
 

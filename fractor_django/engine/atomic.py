@@ -1,9 +1,13 @@
 """The transaction that atomic jobs commit their writes and their outcomes in."""
 
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
 
 from django.db import transaction
 
+from fractor_django.core.attempt import raised
+from fractor_django.core.result import WorkResult
 from fractor_django.store import attempts
 from fractor_django.store.connect import database
 from fractor_django.store.outcomes import Claim
@@ -18,16 +22,24 @@ class SharedTransaction:
         self._stack = ExitStack()
         self._stack.enter_context(self._db.atomic())
 
-    def savepoint(self) -> AbstractContextManager[None]:
-        return transaction.atomic(self._db.connection.alias)
-
-    def undo_savepoint(self) -> None:
-        """Have the open savepoint rolled back when it ends."""
-        transaction.set_rollback(True, self._db.connection.alias)
-
-    def check_sound(self) -> None:
-        """Raise if the job caught a database error, as Django then rolls its writes back."""
-        self._db.connection.validate_no_broken_transaction()
+    def attempt(
+        self, claim: Claim, call: Callable[[], str | WorkResult[Any]]
+    ) -> str | WorkResult[Any]:
+        """Keep the writes of `call` if it gives a result's JSON, and undo them if it fails."""
+        connection = self._db.connection
+        try:
+            with transaction.atomic(connection.alias):
+                outcome = call()
+                if isinstance(outcome, str):
+                    # If the job caught a database error, Django rolls its writes back.
+                    connection.validate_no_broken_transaction()
+                else:
+                    transaction.set_rollback(True, connection.alias)
+        except Exception as error:
+            return raised(error)
+        if isinstance(outcome, str):
+            self.results.append((claim, outcome))
+        return outcome
 
     def commit(self) -> None:
         """Raise, with nothing written, unless every claim still stands."""

@@ -7,7 +7,7 @@ from time import monotonic
 from typing import Any, get_origin
 
 from fractor_django.core.codec import codec_for
-from fractor_django.core.exceptions import ContextError
+from fractor_django.core.exceptions import ContextError, DefinitionError
 from fractor_django.store import attempts
 from fractor_django.store.connect import database
 from fractor_django.store.outcomes import Claim
@@ -52,6 +52,9 @@ class JobContext(Context):
     @cached_property
     def each_value(self) -> Any:
         self._require_element("each_value")
+        view, source = self._in_run("each_value"), self.node.source
+        if source and view.graph.by_name[source].child:
+            return view.child_output(self.claim.input_json or "")
         return off_loop(self.stored_input)
 
     @cached_property
@@ -90,6 +93,15 @@ class JobContext(Context):
     @property
     def node(self) -> Node:
         return self._in_run("node").graph.by_name[self.routine.job or ""]
+
+    def check_shape(self) -> None:
+        """Raise if the code has changed so that the run's saved graph would misread its output."""
+        node, routine = self.node, self.routine
+        if node.yields != routine.signature.yields or (node.child is None) != (not routine.child):
+            raise DefinitionError(
+                f"{routine.label} has changed between returning, yielding and running a child "
+                "since this run started. Restore its code and replay it, or start a new run."
+            )
 
     def stored_input(self) -> Any:
         text = self.claim.input_json or self._read("input_json")

@@ -12,6 +12,7 @@ from fractor_django.core.durations import Duration
 from fractor_django.core.errors import ErrorCategory, Severity
 from fractor_django.core.result import WorkResult
 from fractor_django.core.work import Priority
+from fractor_django.registry import registry
 from fractor_django.workflow.states import ITEM_ENDS, ItemState, Kind
 
 from .failure import Failure
@@ -195,6 +196,12 @@ class WorkItem(EngineModel):
 
 
 class DeadLetterQuerySet(EngineQuerySet["DeadLetter"]):
+    def filter(self, *conditions: Any, **lookups: Any) -> Self:
+        """`name=` also takes a workflow's stored name, for all its jobs, or a job's own name."""
+        if isinstance(lookups.get("name"), str):
+            conditions += (Q(name__in=registry.stored_names(lookups.pop("name"))),)
+        return super().filter(*conditions, **lookups)
+
     def replay(self) -> int:
         """Give these fresh attempts, reopen their runs, and return their count."""
         return backend().replay(self)

@@ -12,6 +12,9 @@ from .settle import Settlement
 
 UNFINISHED = "state || '' IN ('scheduled', 'blocked', 'ready', 'running')"
 WAITING = "state || '' IN ('scheduled', 'blocked', 'ready')"
+PAGE = 5000
+_CANCELLED_CHILDREN = """SELECT id FROM fractor_run
+                         WHERE parent_id {in_ids} AND state || '' = 'cancelled'"""
 
 
 def runs_of(db: Database, item_ids: list[int]) -> list[int | None]:
@@ -56,6 +59,7 @@ def cancel_unmade(db: Database, queue: str) -> int:
 
 
 def _cancel_runs(settlement: Settlement, run_ids: Collection[int], kill: bool, code: str) -> int:
+    db = settlement.db
     settlement.include(run_ids)
     runs = [settlement.runs[run_id] for run_id in run_ids if run_id in settlement.runs]
     unfinished = [run for run in runs if run.state not in RUN_ENDS]
@@ -63,13 +67,24 @@ def _cancel_runs(settlement: Settlement, run_ids: Collection[int], kill: bool, c
         settlement.cancel(run.id)
     # A run that is cancelled already may still have attempts to kill.
     jobs = [job.id for run in runs for job in run.jobs.values() if job.unfinished]
-    which = "job_id {in_ids} AND state IN ('scheduled', 'blocked', 'ready', 'running')"
-    _cancel(settlement, which, jobs, kill, code)
+    while item_ids := jobs and db.column(
+        """SELECT id FROM fractor_item
+           WHERE job_id {in_ids} AND state IN ('scheduled', 'blocked', 'ready', 'running')
+             AND cancelling < ? LIMIT ?""",
+        *(jobs, _level(kill), PAGE),
+    ):
+        _cancel(settlement, f"id {{in_ids}} AND {UNFINISHED}", item_ids, kill, code)
+    if kill and (children := db.column(_CANCELLED_CHILDREN, list(run_ids))):
+        _cancel_runs(settlement, children, kill, code)
     return len(unfinished)
 
 
+def _level(kill: bool) -> int:
+    return 2 if kill else 1
+
+
 def _cancel(settlement: Settlement, which: str, ids: list[int], kill: bool, code: str) -> int:
-    db, level = settlement.db, 2 if kill else 1
+    db, level = settlement.db, _level(kill)
     # One statement, so that an item cannot slip between waiting and running. The claim's number
     # rises so that a cancelled item is nobody's twin.
     rows = db.rows(

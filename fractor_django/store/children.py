@@ -70,7 +70,7 @@ def _cause(child: RunRow, item_name: str) -> tuple[Report, bool]:
     tolerate = routine.tolerate if routine else None
     results = [failure.as_result() for failure in failures]
     for result in results:
-        result.raised = result.traceback is not None
+        result.raised = result.error_class is not None
     report = Report(
         failures[0].error_category if failures else ErrorCategory.UNKNOWN.value,
         failures[0].error_severity if failures else Severity.ERROR.value,

@@ -1,6 +1,7 @@
 """Makes the elements of maps, and keeps a window of them ready, so that none starves others."""
 
 from fractor_django.workflow.graph import Node
+from fractor_django.workflow.states import ItemState
 
 from .database import Database
 from .trees import JobRow, RunRow
@@ -9,6 +10,8 @@ WINDOW = 1000
 
 _COLUMNS = """name, queue, priority, state, run_id, job_id, created_at, due_at, position,
               each_index, input_json"""
+# Naming them lets a look-up by position use the index on job, state and position.
+_ALL_STATES = ", ".join(f"'{state}'" for state in ItemState)
 _OF_JOB = "item.job_id = ? AND item.state = 'succeeded' AND item.kind <> 'plan'"
 
 
@@ -22,6 +25,11 @@ def feed(db: Database, run: RunRow, node: Node, item_ids: list[int] | None = Non
         else ("item.id {in_ids}", item_ids)
     )
     if node.each == "successes":
+        # A child run that is reopened succeeds a second time.
+        if run.graph.by_name[node.source or ""].child:
+            which += f""" AND NOT EXISTS (
+                SELECT 1 FROM fractor_item AS fed WHERE fed.job_id = {job.id:d}
+                AND fed.state IN ({_ALL_STATES}) AND fed.position = item.position)"""
         ready = item_ids is not None and not _one_by_one(job, node) and _ready(db, job) < WINDOW
         count = db.execute(
             f"""INSERT INTO fractor_item ({_COLUMNS})
@@ -45,10 +53,10 @@ def feed(db: Database, run: RunRow, node: Node, item_ids: list[int] | None = Non
     job.total += count
 
 
-def refill(db: Database, run: RunRow, node: Node, sealed: bool, just_ended: int) -> None:
+def refill(db: Database, run: RunRow, node: Node, just_ended: int) -> None:
     """Make more of a map's elements ready, if there is room."""
     job = run.jobs[node.name]
-    if not job.unfinished or (job.serial and not sealed):
+    if not job.unfinished:
         return
     if _one_by_one(job, node):
         room = (1 if job.serial else node.concurrency or WINDOW) - _in_progress(db, job)

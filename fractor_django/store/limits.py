@@ -142,8 +142,13 @@ def _periods(all_terms: list[Terms]) -> dict[str, float]:
     return {terms.key: terms.period for terms in sorted(all_terms, key=lambda each: each.period)}
 
 
+def trips(outcome: object) -> bool:
+    """Whether a breaker counts this outcome against its key."""
+    return isinstance(outcome, Failed) and outcome.report.category in RETRIABLE
+
+
 def _trip_or_reset(usage: Usage, terms: Terms, outcome: object, now: float) -> None:
-    if isinstance(outcome, Failed) and outcome.report.category in RETRIABLE:
+    if trips(outcome):
         usage.failures_in_a_row += 1
         if usage.failures_in_a_row >= terms.failures:
             usage.open_until = now + terms.cooldown

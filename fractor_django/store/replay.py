@@ -1,5 +1,7 @@
 """Replays and discards dead letters, and runs jobs anew."""
 
+from typing import Any, NamedTuple
+
 from fractor_django.workflow.states import RUN_ENDS, RunState
 
 from .cancel import runs_of
@@ -9,6 +11,16 @@ from .settle import Settlement
 from .trees import JobRow
 
 _DEAD = "id {in_ids} AND state || '' = 'dead'"
+
+
+class _Letter(NamedTuple):
+    id: int
+    run_id: Any
+    job_id: Any
+    tolerated: bool
+    child_id: Any
+    queue: str
+    kind: str
 
 
 def replay(db: Database, item_ids: list[int], input_json: str | None = None) -> int:
@@ -59,20 +71,30 @@ def rerun_from(db: Database, run_id: int, job_name: str) -> None:
 
 def _replay(settlement: Settlement, item_ids: list[int], input_json: str | None) -> int:
     db = settlement.db
-    letters = db.rows(
+    rows = db.rows(
         f"""SELECT id, run_id, job_id, tolerated, child_run_id, queue, kind FROM fractor_item
             WHERE {_DEAD} {{lock}}""",
         item_ids,
     )
-    settlement.include({letter[1] for letter in letters if letter[1]})
-    revived, count = [], 0
-    for item_id, run_id, job_id, tolerated, child_id, queue, kind in letters:
-        if job_id and settlement.runs[run_id].state == RunState.CANCELLED:
-            continue
-        count += 1
+    letters = list(map(_Letter._make, rows))
+    settlement.include({letter.run_id for letter in letters if letter.run_id})
+    letters = [
+        letter
+        for letter in letters
+        if not (letter.job_id and settlement.runs[letter.run_id].state == RunState.CANCELLED)
+    ]
+    # The newest first: a child's own letters may be among these, and must be revived only once.
+    _revive(settlement, [letter for letter in letters if not letter.child_id], input_json)
+    for letter in sorted((letter for letter in letters if letter.child_id), reverse=True):
         # A child run goes on where it stopped, and its parent's item follows it.
-        if child_id and input_json is None and _resume_child(settlement, child_id):
-            continue
+        if input_json is not None or not _resume_child(settlement, letter.child_id):
+            _revive(settlement, [letter], input_json)
+    return len(letters)
+
+
+def _revive(settlement: Settlement, letters: list[_Letter], input_json: str | None) -> None:
+    db, revived = settlement.db, []
+    for item_id, run_id, job_id, tolerated, _, queue, kind in letters:
         # The elements of a map wait for room in its window, and for their turn.
         in_map = job_id and kind != "plan" and _is_map(settlement, run_id, job_id)
         revived.append((item_id, "blocked" if in_map else "ready"))
@@ -89,7 +111,6 @@ def _replay(settlement: Settlement, item_ids: list[int], input_json: str | None)
            FROM {rows: item int, next text} AS r WHERE id = r.item""",
         *(input_json, int(input_json is not None), input_json is None, revived),
     )
-    return count
 
 
 def _is_map(settlement: Settlement, run_id: int, job_id: int) -> bool:

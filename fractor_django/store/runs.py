@@ -56,6 +56,19 @@ def start_runs(
     return [(run.id, run.parent_item_id) for run in runs.values()]
 
 
+def twin_of(db: Database, name: str, unique_key: str) -> int | None:
+    """An unfinished run with that key. The unique index leaves out those that were reopened."""
+    run_id: int | None = db.value(
+        """SELECT id FROM fractor_run
+           WHERE name = ? AND unique_key = ? AND finished_at IS NULL AND NOT reopened
+           UNION ALL
+           SELECT id FROM fractor_run
+           WHERE state = 'running' AND reopened AND name || '' = ? AND unique_key = ?""",
+        *(name, unique_key) * 2,
+    )
+    return run_id
+
+
 def tree_is_idle(db: Database, run_id: int) -> bool:
     """Whether a run has finished, and so have its descendants and all their hooks."""
     tree = "SELECT id FROM fractor_run WHERE id = ? OR root_id = ?"

@@ -99,7 +99,7 @@ class Successes(Paged):
         self._job_id, self._element, self._result = job_id, element, result
 
     def items(self) -> Iterator[tuple[Any, Any]]:
-        pairs = zip(self._column("input_json", 0), self._column("result_json", 0), strict=False)
+        pairs = self._texts(("input_json", "result_json"), 0)
         return ((self._element(element), self._result(result)) for element, result in pairs)
 
     def _count(self) -> int:
@@ -107,20 +107,22 @@ class Successes(Paged):
         return count
 
     def _read(self, start: int) -> Iterator[Any]:
-        return map(self._result, self._column("result_json", start))
+        return (self._result(text) for (text,) in self._texts(("result_json",), start))
 
-    def _column(self, column: str, skip: int) -> Iterator[str]:
+    def _texts(self, columns: tuple[str, ...], skip: int) -> Iterator[Sequence[str]]:
+        short = ", ".join(
+            f"CASE WHEN length({name}) <= {INLINE} THEN {name} END" for name in columns
+        )
+        whole = f"SELECT {', '.join(columns)} FROM fractor_item WHERE id = ?"
         after, size = "", 16
         while rows := query(
-            f"""SELECT id, position, CASE WHEN length({column}) <= {INLINE} THEN {column} END
+            f"""SELECT id, position, {short}
                 FROM fractor_item AS item WHERE {_SUCCEEDED} AND position > ?
                 ORDER BY position LIMIT ? OFFSET ?""",
             *(self._job_id, after, size, skip),
         ):
-            for item_id, _, text in rows:
-                yield (
-                    text or query(f"SELECT {column} FROM fractor_item WHERE id = ?", item_id)[0][0]
-                )
+            for row in rows:
+                yield query(whole, row[0])[0] if None in row else row[2:]
             if len(rows) < size:
                 return
             after, skip, size = rows[-1][1], 0, min(size * 8, PAGE)

@@ -116,7 +116,7 @@ class Settlement:
         grown = []
         for name, job in run.jobs.items():
             item_ids = self._successes.pop(job.id, None)
-            if not item_ids or cancelled:
+            if not item_ids:
                 continue
             if job.phase == Phase.PLANNING:
                 self._take_plan(run, run.graph.by_name[name], item_ids[0])
@@ -124,7 +124,12 @@ class Settlement:
             if job.readable:
                 grown.append(name)
             for consumer in run.graph.consumers[name]:
-                if run.jobs[consumer.name].phase == Phase.OPEN:
+                fed = run.jobs[consumer.name]
+                if fed.phase == Phase.OPEN and cancelled:
+                    # An atomic element had committed. What it would have fed must count as lost.
+                    fed.total += len(item_ids)
+                    fed.cancelled += len(item_ids)
+                elif fed.phase == Phase.OPEN:
                     fanout.feed(self.db, run, consumer, item_ids)
         if grown:
             for name in made_stale(run.graph, run.jobs, grown):
@@ -160,9 +165,11 @@ class Settlement:
                 if changes.run_state is RunState.CANCELLED:
                     fanout.drop_unmade(self.db, job)
                 else:
-                    sealed = node.name in changes.sealed
-                    fanout.refill(self.db, run, node, sealed, self._ended[job.id])
+                    fanout.refill(self.db, run, node, self._ended[job.id])
             if state != job.state:
+                # A claim skips a row that is locked, and then this is the first sign of a start.
+                if job.state == JobState.PENDING and state in JOB_ENDS and self._ended[job.id]:
+                    self._tell_of_job(run, node.name, JobState.RUNNING)
                 job.state = state
                 job.readable = job.readable or state in JOB_DONE
                 if state is JobState.SKIPPED:
@@ -170,6 +177,8 @@ class Settlement:
                 self._tell_of_job(run, node.name, state)
         waiting = run.state == RunState.PENDING and not started
         if changes.run_state != run.state and not (waiting and changes.run_state not in RUN_ENDS):
+            if run.state == RunState.PENDING and started and changes.run_state in RUN_ENDS:
+                self._set_run_state(run, RunState.RUNNING)
             self._set_run_state(run, changes.run_state)
 
     def _set_run_state(self, run: RunRow, state: RunState) -> None:

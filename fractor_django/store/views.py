@@ -72,7 +72,7 @@ class RunView:
         node, facts = self.graph.by_name[name], self._jobs[name]
         if facts.state == JobState.SKIPPED:
             return [] if node.each or node.yields else None
-        decode = self._child_output if node.child else self._decoder(name, output=True)
+        decode = self.child_output if node.child else self._decoder(name, output=True)
         if node.yields or node.each:
             sequence = Yields if node.yields else Successes
             return sequence(facts.id, self._decoder(name, output=False), decode)
@@ -95,6 +95,10 @@ class RunView:
                 raise ContextError(f"Job {name!r} has no output: it is {self._jobs[name].state}.")
             self._texts[name] = rows[0][0]
         return self._texts[name]
+
+    def child_output(self, text: str) -> "_Outputs":
+        """The item that waits for a child run has that run's id as its result."""
+        return RunView(StoredRun.load(int(text))).output
 
     def read_failures(self, jobs: Collection[JobName]) -> Sequence[WorkResult[Any]]:
         names = map(self._checked, jobs)
@@ -146,9 +150,6 @@ class RunView:
         if len(text) > INLINE:
             self._large[key] = value
         return value
-
-    def _child_output(self, text: str) -> "_Outputs":
-        return RunView(StoredRun.load(int(text))).output
 
 
 class _Outputs(Mapping[Any, Any]):

@@ -35,8 +35,6 @@ class Changes:
     run_state: RunState = RunState.RUNNING
     states: dict[str, JobState] = field(default_factory=dict)
     starts: list[Node] = field(default_factory=list)
-    #: Maps that will get no more elements.
-    sealed: set[str] = field(default_factory=set)
 
 
 def advance(graph: Graph, tallies: Mapping[str, Tally], cancelled: bool = False) -> Changes:
@@ -50,6 +48,7 @@ def advance(graph: Graph, tallies: Mapping[str, Tally], cancelled: bool = False)
             state = JobState.SKIPPED
         elif tally.phase == Phase.PLANNED:
             changes.starts.append(node)
+            state = JobState.RUNNING if tally.started else JobState.PENDING
         elif tally.phase == Phase.WAITING:
             if _needs_met(node, states, tallies):
                 if _only_skipped_before(node, states):
@@ -58,14 +57,10 @@ def advance(graph: Graph, tallies: Mapping[str, Tally], cancelled: bool = False)
                     changes.starts.append(node)
         else:
             sealed = not node.streams or states[node.source or ""] in JOB_DONE
-            if sealed:
-                changes.sealed.add(name)
-            # Elements that run in order wait until all of them are known.
-            working = tally.unfinished > 0 and (sealed or not tally.serial)
-            if working or (not sealed and node.source in moving):
+            if tally.unfinished or (not sealed and node.source in moving):
                 moving.add(name)
                 state = JobState.RUNNING if tally.started else JobState.PENDING
-            elif not tally.unfinished:
+            else:
                 state = _verdict(node, tally, sealed)
         states[name] = state
     if cancelled:
@@ -80,22 +75,24 @@ def advance(graph: Graph, tallies: Mapping[str, Tally], cancelled: bool = False)
 
 def made_stale(graph: Graph, tallies: Mapping[str, Tally], grown: Collection[str]) -> set[str]:
     """The jobs that began before the maps in `grown` gained a success by a replay."""
-    flowing = set(grown)
-    for node in graph.nodes:
-        if node.streams and node.source in flowing:
-            others = set(node.needs) - {node.source}
-            if not others & (flowing | graph.descendants(grown)):
+    stale = set()
+    for root in grown:
+        changed, flowing = graph.descendants([root]) | {root}, {root}
+        for node in graph.nodes:
+            # The new value flows on through a stage that takes nothing else that has changed.
+            takes_it = node.streams and node.source in flowing
+            only_it = changed.intersection(node.needs) == {node.source}
+            if takes_it and only_it and tallies[node.name].phase != Phase.SKIPPED:
                 flowing.add(node.name)
-    return {
-        name for name in graph.descendants(grown) - flowing if tallies[name].phase != Phase.WAITING
-    }
+        stale |= {name for name in changed - flowing if tallies[name].phase != Phase.WAITING}
+    return stale
 
 
 def _needs_met(node: Node, states: Mapping[str, JobState], tallies: Mapping[str, Tally]) -> bool:
     for need in node.needs:
         if states[need] not in JOB_DONE:
-            # A plan may read the source's whole output, so only a job without one starts early.
-            early = node.streams and need == node.source and not node.planned
+            # A plan may read the source's whole output, and an order is known only at its end.
+            early = node.streams and need == node.source and not (node.planned or node.serial)
             if not (early and tallies[need].phase == Phase.OPEN):
                 return False
     return True

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
@@ -35,7 +35,6 @@ class Definition:
     priority: Priority | None
     schedules: Sequence[Cron]
     dead_letter_max_size: int | None
-    wraps_attempts: bool
 
 
 def jobs_of(cls: type) -> dict[str, Job[Any]]:
@@ -69,6 +68,8 @@ def _define(cls: type) -> Definition:
     def overrides(method: str) -> bool:
         return getattr(cls, method) is not getattr(root, method)
 
+    if overrides("around_job") or overrides("on_error"):
+        routines = {name: replace(routine, wrapped=True) for name, routine in routines.items()}
     hooks = tuple(filter(overrides, HOOKS.values()))
     for hook in hooks:
         signature = Signature(Any, Any, False, inspect.iscoroutinefunction(getattr(cls, hook)))
@@ -76,6 +77,9 @@ def _define(cls: type) -> Definition:
             f"{cls.__name__}.{hook}", signature, method=getattr(cls, hook), workflow=cls
         )
     meta = _meta(cls)
+    most = meta.get("dead_letter_max_size", 0)
+    if not isinstance(most, int) or most < 0:
+        raise DefinitionError(f"Meta.dead_letter_max_size must be 0 or more, not {most!r}.")
     return Definition(
         cls,
         Graph(tuple(nodes.values()), hooks),
@@ -84,7 +88,6 @@ def _define(cls: type) -> Definition:
         priority=Priority(meta["priority"]) if "priority" in meta else None,
         schedules=meta.get("schedules", ()),
         dead_letter_max_size=meta.get("dead_letter_max_size"),
-        wraps_attempts=overrides("around_job") or overrides("on_error"),
     )
 
 

@@ -113,6 +113,12 @@ def job(target: Any = None, /, **options: Any) -> Any:
         raise DefinitionError(
             f"job() has no option {unknown[0]!r}. It takes: {', '.join(sorted(known))}."
         )
+    # `None` unsets a worker's own retry, timeout or limit. Elsewhere it is the same as no option.
+    options = {
+        name: value
+        for name, value in options.items()
+        if value is not None or name in ("retry", "timeout", "limit")
+    }
     if target is None:
         return lambda method: Job(method, options)
     return Job(target, options)

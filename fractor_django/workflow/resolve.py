@@ -36,10 +36,10 @@ def resolve_job(
     shared = checked_options(inherited | options, signature)
     each, source, offered = _read_each(options.get("each"), nodes, routines)
     # With `input=`, the worker's input type describes what that returns, and not the element.
-    taken = Any if "input" in options else signature.input
+    taken = Any if "input" in options and role != "method" else signature.input
     if each and not fits(offered, taken):
         raise TypeError(_misfit(f"the elements of {source or 'each='!r} are", offered, taken))
-    if not each and len(needs) == 1 and role != "method":
+    if not each and len(needs) == 1 and role == "worker":
         output = _whole_output(nodes[needs[0]], routines[needs[0]])
         if not fits(output, taken):
             raise TypeError(_misfit(f"the output of {needs[0]!r} is", output, taken))
@@ -106,7 +106,7 @@ def _read_each(
         return "plan", None, element_type(returned)
     source = nodes[name_of(each)]
     output = routines[source.name].signature.output
-    if source.child:
+    if source.child and not source.each:
         raise TypeError(f"each= cannot take the child run {source.name!r}. Use a lambda.")
     if source.yields or source.each:
         return "yields" if source.yields else "successes", source.name, output

@@ -49,6 +49,8 @@ class Routine:
     parallel: bool | Callable[[Any], Any] = True
     tolerate: Tolerate | None = None
     fallback: type[Worker[Any, Any]] | None = None
+    #: Whether its workflow has `around_job` or `on_error`.
+    wrapped: bool = False
 
     @cached_property
     def input_codec(self) -> Codec:

@@ -1,5 +1,6 @@
 """The class that users write a workflow as."""
 
+import json
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import FrozenInstanceError
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, Unpack, dataclass_transfo
 from asgiref.sync import sync_to_async
 
 from fractor_django.core.backend import BatchOptions, EnqueueOptions, backend
+from fractor_django.core.codec import ValueType, register_value_type
 from fractor_django.core.result import WorkResult
 
 from .arguments import decode_arguments, encode_arguments, with_defaults
@@ -110,6 +112,9 @@ class Workflow(metaclass=_WorkflowType):
             "Jobs run in different processes, so pass values on by returning them."
         )
 
+    def __delattr__(self, name: str) -> None:
+        self.__setattr__(name, None)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return restore, (type(self), stored_arguments(self))
 
@@ -135,3 +140,13 @@ def restore(cls: type[Workflow], text: str) -> Workflow:
     vars(workflow).update(decode_arguments(cls, text))
     object.__setattr__(workflow, "_stored", text)
     return workflow
+
+
+def _from_json(cls: type[Workflow], arguments: Any) -> Workflow:
+    return restore(cls, json.dumps(arguments))
+
+
+# So that `each=` can list the instances of a child workflow, and a job can return one.
+register_value_type(
+    Workflow, ValueType(lambda each: json.loads(stored_arguments(each)), _from_json, _from_json)
+)

@@ -1,0 +1,79 @@
+"""Turns `key=value` words into a workflow or a worker's input, by the annotated types."""
+
+import dataclasses
+import json
+from collections import abc, defaultdict
+from collections.abc import Mapping
+from types import NoneType, UnionType
+from typing import Any, Union, get_args, get_origin
+
+from django.core.exceptions import ObjectDoesNotExist, ValidationError
+from django.core.management.base import CommandError
+
+from fractor_django.core.codec import codec_for
+from fractor_django.core.exceptions import PayloadError
+from fractor_django.core.mismatch import type_name
+from fractor_django.core.signature import element_type, hints
+from fractor_django.workflow.arguments import arguments_of
+from fractor_django.workflow.routine import Routine
+
+_COLLECTIONS = (list, tuple, set, frozenset, abc.Sequence)
+
+
+def workflow_from(cls: type, words: list[str]) -> Any:
+    types = {name: argument.annotation for name, argument in arguments_of(cls).items()}
+    return cls(**_values(cls.__name__, types, words))
+
+
+def input_from(routine: Routine, words: list[str]) -> Any:
+    """The whole input is `input=`. A dataclass can be given by its fields instead."""
+    taken = routine.stored_type
+    whole = all(word.startswith("input=") for word in words) and words
+    if whole or not (isinstance(taken, type) and dataclasses.is_dataclass(taken)):
+        return _values(routine.label, {"input": taken}, words).get("input")
+    return taken(**_values(routine.label, hints(taken), words))
+
+
+def _values(owner: str, types: Mapping[str, Any], words: list[str]) -> dict[str, Any]:
+    texts = defaultdict(list)
+    for word in words:
+        key, equals, text = word.partition("=")
+        if not equals:
+            raise CommandError(f"{word!r} is not key=value.")
+        if key not in types:
+            raise CommandError(
+                f"{owner} has no argument {key!r}. It takes: {', '.join(types) or 'none'}."
+            )
+        texts[key].append(text)
+    values = {}
+    for key, given in texts.items():
+        try:
+            values[key] = codec_for(types[key]).decode(_as_json(given, types[key]))
+        except (ValueError, ValidationError, ObjectDoesNotExist) as error:
+            raise CommandError(
+                f"The argument {key!r} of {owner} takes {type_name(types[key])}, "
+                f"and cannot be {' and '.join(map(repr, given))}: {error}"
+            ) from None
+    return values
+
+
+def _as_json(texts: list[str], annotation: Any) -> str:
+    """A list is JSON, or has commas between its elements, or repeats its key."""
+    if get_origin(annotation) in (Union, UnionType) and texts != ["null"]:
+        members = [member for member in get_args(annotation) if member is not NoneType]
+        annotation = members[0] if len(members) == 1 else annotation
+    if (get_origin(annotation) or annotation) in _COLLECTIONS and not texts[0].startswith("["):
+        parts = texts if len(texts) > 1 else texts[0].split(",") if texts[0] else []
+        return f"[{','.join(_as_json([part], element_type(annotation)) for part in parts)}]"
+    if len(texts) > 1:
+        raise ValueError("it is given more than once.")
+    [text] = texts
+    readings = [json.dumps(text), text, text.lower()]
+    for reading in (text, readings[0]) if annotation is Any else readings:
+        try:
+            codec_for(annotation).decode(reading)
+        except PayloadError:
+            continue
+        return reading
+    # The reading whose error says most.
+    return text if text.startswith(("[", "{")) else readings[0]

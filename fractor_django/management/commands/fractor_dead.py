@@ -1,0 +1,72 @@
+from argparse import ArgumentParser
+from typing import Any
+
+from django.core.management.base import CommandError
+
+from fractor_django import ErrorCategory
+from fractor_django.management.readiness import await_database
+from fractor_django.management.reporting import ReportingCommand, add_noinput, table
+from fractor_django.management.summaries import letter_summary
+from fractor_django.models import DeadLetter
+
+_FILTERS = ("run", "name", "queue", "error_category", "error_code")
+_COLUMNS = ("id", "name", "queue", "run_id", "error_category", "error_code", "error_message")
+
+
+class Command(ReportingCommand):
+    help = "Lists, replays or discards the dead letters that match every filter."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("action", choices=["list", "replay", "discard"])
+        parser.add_argument("ids", nargs="*", type=int, metavar="ID")
+        parser.add_argument("--run", type=int, help="The id of a run.")
+        parser.add_argument("--name", help="A worker's, a workflow's or a job's name.")
+        parser.add_argument("--queue")
+        categories = [category.value for category in ErrorCategory]
+        parser.add_argument(
+            "--category", "--error-category", dest="error_category", choices=categories
+        )
+        parser.add_argument("--code", "--error-code", dest="error_code")
+        parser.add_argument(
+            "--limit", type=int, help="Only the newest so many. A list has 100 by default."
+        )
+        add_noinput(parser)
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        await_database(patient=False)
+        action, limit = options["action"], options["limit"]
+        if limit is not None and limit < 1:
+            raise CommandError(f"--limit must be 1 or more, not {limit}.")
+        letters = _matching(options).order_by("-id")
+        if action == "list":
+            return self._list(letters, limit or 100)
+        # What dies while the question is open is not part of the answer.
+        letters = letters.filter(id__lte=letters.values_list("id", flat=True).first() or 0)[:limit]
+        matched = letters.count()
+        if action == "discard" and matched:
+            self.confirm(f"This discards {matched:,} dead letter(s) for good.")
+        done = "replayed" if action == "replay" else "discarded"
+        count = letters.replay() if action == "replay" else letters.discard()
+        self.report({done: count}, [f"{done.capitalize()} {count} dead letter(s)."])
+        if count < matched:
+            raise CommandError(
+                f"{matched - count} of the {matched} were not {done}: their run was cancelled, or "
+                "they are dead no more."
+            )
+        return None
+
+    def _list(self, letters: Any, limit: int) -> None:
+        rows = list(map(letter_summary, letters.select_related("last_failure")[:limit]))
+        self.report(rows, table(rows, _COLUMNS) if rows else ["No dead letters match."])
+        if len(rows) == limit and (total := letters.count()) > limit:
+            self.stderr.write(f"These are the newest {limit} of {total:,}. See --limit.", str)
+
+
+def _matching(options: dict[str, Any]) -> Any:
+    filters = {name: options[name] for name in _FILTERS if options[name] is not None}
+    letters = DeadLetter.objects.filter(**filters)
+    if ids := options["ids"]:
+        letters = letters.filter(id__in=ids)
+        if missing := set(ids) - set(letters.values_list("id", flat=True)):
+            raise CommandError(f"No dead letter with the id {min(missing)} matches.")
+    return letters

@@ -1,0 +1,91 @@
+from argparse import ArgumentParser
+from typing import Any
+
+from django.core.management.base import CommandError
+
+from fractor_django import WorkflowFailed
+from fractor_django.insights import health
+from fractor_django.insights.fleet import fleet
+from fractor_django.management.readiness import await_database
+from fractor_django.management.reporting import ReportingCommand, printable, table
+from fractor_django.management.summaries import (
+    QUEUE_COLUMNS,
+    queue_summary,
+    run_lines,
+    run_summary,
+)
+from fractor_django.models import DeadLetter, WorkflowRun
+
+
+class Command(ReportingCommand):
+    help = "Shows the queues and the supervisors, or the jobs of one run."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("run_id", nargs="?", type=int)
+        parser.add_argument(
+            "--check",
+            action="store_true",
+            help="Exit 1 if the system is unhealthy, or if the run failed or was cancelled.",
+        )
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        if options["check"] and options["run_id"] is None:
+            return self._check_health()
+        await_database(patient=False)
+        if options["run_id"] is None:
+            return self._overview()
+        return self._run(options["run_id"], options["check"])
+
+    def _check_health(self) -> None:
+        problems = health.problems()
+        self.report({"healthy": not problems, "problems": problems}, problems or ["Healthy."])
+        if problems:
+            raise CommandError(f"{len(problems)} problem(s).")
+
+    def _overview(self) -> None:
+        now = fleet()
+        queues = list(map(queue_summary, now.queues))
+        supervisors = [
+            {
+                "host": each.state.host,
+                "pid": each.state.pid,
+                "live": each.live,
+                "running": each.running.total(),
+                "pools": each.state.pools,
+            }
+            for each in now.supervisors
+        ]
+        dead, problems = DeadLetter.objects.count(), list(health.problems_of(now))
+        self.report(
+            {
+                "healthy": not problems,
+                "problems": problems,
+                "queues": queues,
+                "supervisors": supervisors,
+                "dead_letters": dead,
+            },
+            [
+                *table(queues, QUEUE_COLUMNS),
+                "",
+                *(
+                    table(supervisors, ("host", "pid", "live", "running"))
+                    if supervisors
+                    else ["No supervisor is running."]
+                ),
+                "",
+                f"{dead:,} dead letter(s).",
+                *problems,
+            ],
+        )
+
+    def _run(self, run_id: int, check: bool) -> None:
+        run = WorkflowRun.objects.filter(pk=run_id).first()
+        if run is None:
+            raise CommandError(f"There is no run {run_id}. It may have been pruned.")
+        summary = run_summary(run)
+        self.report(summary, run_lines(summary))
+        if check:
+            try:
+                run.raise_for_state()
+            except WorkflowFailed as error:
+                raise CommandError(printable(str(error))) from None

@@ -1,0 +1,69 @@
+"""The operators' commands: each answers in text or in JSON, and asks before it destroys work."""
+
+from argparse import ArgumentParser
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import msgspec
+from django.core.management.base import BaseCommand, CommandError, CommandParser
+
+
+class ReportingCommand(BaseCommand):
+    """Standard output holds only the answer. Questions and progress go to standard error."""
+
+    def create_parser(self, prog_name: str, subcommand: str, **options: Any) -> CommandParser:
+        parser = super().create_parser(prog_name, subcommand, **options)
+        parser.add_argument("--json", action="store_true", help="Answer in JSON.")
+        return parser
+
+    def execute(self, *args: Any, **options: Any) -> Any:
+        self._options = options
+        return super().execute(*args, **options)
+
+    def report(self, data: Any, lines: Iterable[str]) -> None:
+        """Write `data` under `--json`, and else `lines`."""
+        if self._options["json"]:
+            self.stdout.write(msgspec.json.encode(data).decode())
+        else:
+            for line in lines:
+                self.stdout.write(printable(line))
+
+    def confirm(self, question: str) -> None:
+        """Raise unless the answer is yes, or `--noinput` was given."""
+        if not self._options["interactive"]:
+            return
+        self.stderr.write(f"{printable(question)} Type yes to go on: ", str, ending="")
+        self.stderr.flush()
+        try:
+            answer = input()
+        except EOFError:
+            raise CommandError("Nothing was changed. To go on unasked, pass --noinput.") from None
+        if answer.strip().lower() not in ("y", "yes"):
+            raise CommandError("Nothing was changed.")
+
+
+def add_noinput(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--noinput", "--no-input", action="store_false", dest="interactive", help="Do not ask."
+    )
+
+
+def printable(text: str) -> str:
+    """Escape what a terminal would obey. Jobs' errors often quote outside data."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+
+
+def table(rows: Sequence[Mapping[str, Any]], columns: Sequence[str]) -> list[str]:
+    """Aligned lines under a heading. Nothing is cut, so they can be searched."""
+    cells = [[name.upper() for name in columns]]
+    cells += [[printable(_cell(row[name])) for name in columns] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, line, widths)).rstrip() for line in cells]
+
+
+def _cell(value: Any) -> str:
+    if value is None or value is False:
+        return "-"
+    if isinstance(value, float):
+        return f"{value:.1f}"
+    return "yes" if value is True else str(value)
