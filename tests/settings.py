@@ -2,6 +2,7 @@
 
 import atexit
 import json
+import multiprocessing
 import os
 import shutil
 import tempfile
@@ -14,6 +15,11 @@ from project.settings import *  # noqa: F403
 from project.settings import DATA_DIR, DATABASES, INSTALLED_APPS
 
 INSTALLED_APPS += ["tests.sample"]
+
+# The test database has django-q2's tables. Other processes start sooner without importing it.
+Q_CLUSTER = {"timeout": 60, "retry": 120}
+if "TEST_SETTINGS" not in os.environ and multiprocessing.current_process().name == "MainProcess":
+    INSTALLED_APPS += ["django_q"]
 
 # Named after the process, so that several test runs can share a server.
 _name = f"test_fractor_{os.getpid()}"
