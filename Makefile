@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-all lint
+.PHONY: bench demo test test-all lint
 
 demo: $(VENV)/.demo
 	$(BIN)/python manage.py migrate --verbosity 0
@@ -21,6 +21,11 @@ lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python manage.py makemigrations --check --dry-run
+
+# The peers stay out of $(VENV). For the options: make bench ARGS=--help
+bench:
+	@$(MAKE) --silent VENV=.venv-bench .venv-bench/.bench
+	.venv-bench/bin/python -u -m benchmarks $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -1,0 +1,1 @@
+"""Measures fractor_django beside its peers. docs/performance.md gives the method."""
