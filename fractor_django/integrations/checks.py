@@ -46,7 +46,8 @@ def check_django_q(**_: Any) -> list[CheckMessage]:
             "fractor_django's broker, which no cluster can read. Remove one of the two settings."
         )
         errors.append(Error(message, id="fractor.E103"))
-    if users and router.db_for_write(apps.get_model("django_q", "Schedule")) != alias:
+    schedule = apps.get_app_config("django_q").get_model("Schedule")
+    if users and router.db_for_write(schedule) != alias:
         message = (
             "A schedule moves on in the transaction that starts its work, so django_q's tables "
             f"must be in the queue's database. Route them to {alias!r}."

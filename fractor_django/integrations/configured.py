@@ -14,9 +14,14 @@ def has_django_q() -> bool:
     return apps.is_installed("django_q")
 
 
+def cluster_settings() -> dict[str, object]:
+    """The `Q_CLUSTER` setting."""
+    return getattr(settings, "Q_CLUSTER", {})
+
+
 def broker_is_ours() -> bool:
     """Whether django-q2's tasks are to run on our workers."""
-    return bool(getattr(settings, "Q_CLUSTER", {}).get("broker_class") == BROKER)
+    return cluster_settings().get("broker_class") == BROKER
 
 
 def cluster_queues() -> list[str]:

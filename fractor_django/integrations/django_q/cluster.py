@@ -1,4 +1,4 @@
-"""Has a django-q2 cluster work queues: a wake-up is a task that runs a burst of `fractor_worker`."""
+"""Has a django-q2 cluster work queues: each wake-up runs a burst of `fractor_worker`."""
 
 import logging
 import os

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
-from django.conf import settings
 from django.utils import timezone
 from django_q import monitor, signals
 from django_q.conf import Conf, error_reporter
@@ -27,6 +26,7 @@ from fractor_django.core.worker import Worker
 from fractor_django.engine.chores import Chore, extra_chores
 from fractor_django.engine.job_context import JobContext
 from fractor_django.engine.verdict import judge
+from fractor_django.integrations.configured import cluster_settings
 from fractor_django.registry import registry
 from fractor_django.store.connect import database
 from fractor_django.store.exclusive import exclusively
@@ -55,7 +55,7 @@ def _retry() -> Retry:
 
 
 class RunTask(Worker[Package, None]):
-    """Its checkpoint says whether it has been killed for its timeout, and has moved its chain on."""
+    """Its checkpoint says whether its timeout has killed it, and whether its chain has moved on."""
 
     name = NAME
     retry = _retry()
@@ -81,7 +81,7 @@ def start() -> None:
     registry.register(RunTask, "django_q")
     signals.pre_enqueue.connect(_note_function)
     # The default of 250 would delete the results of a large group before anyone has read them.
-    if "save_limit" not in settings.Q_CLUSTER:
+    if "save_limit" not in cluster_settings():
         Conf.SAVE_LIMIT = 0
         if config().keep_finished is not None:
             extra_chores.append(Chore("prune django-q2's results", 600, prune_results))

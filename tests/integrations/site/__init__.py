@@ -1,0 +1,1 @@
+"""An app that only the commands of these tests install."""

@@ -1,0 +1,49 @@
+"""Tasks of Django's Tasks API."""
+
+import asyncio
+import time
+
+from fractor_django.integrations.tasks.api import base
+from tests.sample import trace
+
+
+class Refused(Exception):
+    pass
+
+
+@base.task
+def add(a, b=0):
+    return a + b
+
+
+@base.task
+async def add_slowly(a, b):
+    await asyncio.sleep(0)
+    return a + b
+
+
+@base.task
+def note(topic, value):
+    trace.note(topic, value)
+
+
+@base.task
+def refuse():
+    raise Refused("no")
+
+
+@base.task
+def return_a_set():
+    return {1}
+
+
+@base.task
+def hang():
+    time.sleep(600)
+
+
+@base.task(takes_context=True)
+def succeed_third_time(context):
+    if context.attempt < 3:
+        raise ConnectionError("not yet")
+    return [context.task_result.id, context.task_result.status]

@@ -1,0 +1,32 @@
+from datetime import datetime, timedelta
+
+import pytest
+
+from fractor_django import Cron
+
+at = datetime.fromisoformat
+
+
+@pytest.mark.parametrize(
+    ("after", "slot"),
+    [
+        ("2027-03-27T02:30+01:00", "2027-03-28T03:00:00+02:00"),
+        ("2027-03-28T03:00+02:00", "2027-03-29T02:30:00+02:00"),
+        ("2027-10-30T02:30+02:00", "2027-10-31T02:30:00+02:00"),
+        ("2027-10-31T02:30+02:00", "2027-11-01T02:30:00+01:00"),
+        ("2027-10-31T02:10+01:00", "2027-11-01T02:30:00+01:00"),
+    ],
+)
+def test_a_daily_time_comes_once_on_the_days_of_clock_changes(after, slot):
+    assert Cron("30 2 * * *", tz="Europe/Berlin").next_slot(at(after)).isoformat() == slot
+
+
+def test_an_hourly_slot_comes_in_both_repeats_of_an_hour():
+    slot = Cron("0 * * * *", tz="Europe/Berlin").next_slot(at("2027-10-31T02:00+02:00"))
+    assert slot.isoformat() == "2027-10-31T02:00:00+01:00"
+
+
+def test_the_last_slot_may_be_this_very_moment():
+    noon, cron = at("2027-01-05T12:00Z"), Cron("0 12 * * *")
+    assert cron.last_slot(noon) == noon
+    assert cron.last_slot(noon - timedelta(microseconds=1)) == noon - timedelta(days=1)

@@ -1,0 +1,163 @@
+import sys
+from datetime import timedelta
+
+import django
+import pytest
+from asgiref.sync import async_to_sync
+from django.db import transaction
+from django.utils import timezone
+
+from fractor_django import JobTimeout, Retry
+from fractor_django.integrations.configured import TASKS_BACKEND
+from fractor_django.integrations.tasks.api import exceptions, signals, task_backends
+from fractor_django.models import DeadLetter, WorkItem
+from fractor_django.testing import drain
+from tests.integrations import tasks
+from tests.processes import until
+from tests.sample import trace
+from tests.sample.workers.basic import Echo
+
+pytestmark = pytest.mark.django_db
+
+
+@pytest.fixture(autouse=True)
+def backend(own_registry, settings):
+    settings.TASKS = {"default": {"BACKEND": TASKS_BACKEND, "QUEUES": ["default", "mail"]}}
+
+
+@pytest.fixture
+def configure(settings):
+    """Sets the backend's options, and gives the settings that do so for a command."""
+
+    def configure(**options):
+        settings.TASKS = {"default": {**settings.TASKS["default"], "OPTIONS": options}}
+        backport = ["django_tasks"] if django.VERSION < (6,) else []
+        apps = [app for app in settings.INSTALLED_APPS if app != "django_q"]
+        return {"TASKS": settings.TASKS, "INSTALLED_APPS": [*apps, *backport]}
+
+    return configure
+
+
+def refreshed(result):
+    result.refresh()
+    return result
+
+
+@pytest.mark.django_db(transaction=True)
+def test_tasks_run_on_a_real_worker(burst, configure):
+    overrides = configure()
+    plain = tasks.add.using(queue_name="mail").enqueue(1, b=2)
+    awaited = async_to_sync(tasks.add_slowly.aenqueue)(2, 3)
+    failing = tasks.refuse.enqueue()
+    assert (plain.status, plain.attempts, plain.started_at) == ("READY", 0, None)
+    burst("--processes", 1, **overrides)
+    done = tasks.add.get_result(plain.id)
+    assert (done.status, done.return_value, done.attempts) == ("SUCCESSFUL", 3, 1)
+    assert (done.args, done.kwargs, done.task.queue_name) == ([1], {"b": 2}, "mail")
+    assert done.enqueued_at <= done.started_at <= done.finished_at
+    assert refreshed(awaited).return_value == 5
+    [error] = refreshed(failing).errors
+    assert (failing.status, error.exception_class) == ("FAILED", tasks.Refused)
+    assert 'raise Refused("no")' in error.traceback
+
+
+@pytest.mark.slow
+@pytest.mark.django_db(transaction=True)
+def test_the_timeout_option_is_enforced(start_worker, configure):
+    overrides = configure(timeout=0.2)
+    result = tasks.hang.enqueue()
+    start_worker("--processes", 1, **overrides)
+    assert until(lambda: refreshed(result).errors)[0].exception_class is JobTimeout
+
+
+def test_higher_priorities_go_first(topic):
+    for priority in (-100, -1, 0, 1, 100):
+        tasks.note.using(priority=priority).enqueue(topic, priority)
+    drain()
+    assert trace.notes(topic) == [100, 1, 0, -1, -100]
+
+
+def test_a_deferred_task_waits():
+    later = timezone.now() + timedelta(hours=1)
+    result = tasks.add.using(run_after=later, priority=7).enqueue(1)
+    assert drain() == 0
+    stored = tasks.add.get_result(result.id)
+    assert (stored.status, stored.task.run_after, stored.task.priority) == ("READY", later, 7)
+    drain(skip_waits=True)
+    assert refreshed(result).return_value == 1
+
+
+def test_the_context_counts_attempts():
+    result = tasks.succeed_third_time.enqueue()
+    drain(skip_waits=True)
+    assert refreshed(result).return_value == [result.id, "RUNNING"]
+    assert [error.exception_class for error in result.errors] == [ConnectionError] * 2
+    assert result.attempts == 3
+
+
+def test_a_task_starts_at_each_attempt_and_finishes_once(configure):
+    configure(retry=Retry(attempts=2))
+    seen = []
+
+    def receiver(task_result, **_):
+        seen.append((task_result.status, len(task_result.errors), sys.exc_info()[0]))
+
+    for signal in (signals.task_enqueued, signals.task_started, signals.task_finished):
+        signal.connect(receiver)
+    tasks.refuse.enqueue()
+    drain(skip_waits=True)
+    tasks.add.enqueue(1)
+    drain()
+    assert seen == [
+        *(("READY", 0, None), ("RUNNING", 0, None), ("RUNNING", 1, None)),
+        ("FAILED", 2, tasks.Refused),
+        *(("READY", 0, None), ("RUNNING", 0, None), ("SUCCESSFUL", 0, None)),
+    ]
+
+
+def test_values_must_be_json():
+    with pytest.raises(TypeError):
+        tasks.add.enqueue({1})
+    result = tasks.return_a_set.enqueue()
+    drain()
+    assert refreshed(result).errors[0].exception_class is TypeError
+
+
+def test_a_rollback_leaves_no_task():
+    with transaction.atomic():
+        result = tasks.add.enqueue(1)
+        transaction.set_rollback(True)
+    with pytest.raises(exceptions.TaskResultDoesNotExist):
+        result.refresh()
+
+
+def test_only_a_tasks_id_has_a_result():
+    for result_id in ("abc", "", "9" * 30, str(Echo.enqueue().pk)):
+        with pytest.raises(exceptions.TaskResultDoesNotExist):
+            tasks.add.get_result(result_id)
+
+
+def test_a_cancelled_task_has_failed():
+    result = tasks.add.enqueue(1)
+    WorkItem.objects.get().cancel()
+    assert refreshed(result).status == "FAILED"
+    assert result.errors[0].exception_class.__name__ == "CancelledError"
+
+
+def test_a_function_that_is_no_task_is_never_called(topic):
+    tasks.note.enqueue(topic, 1)
+    item = WorkItem.objects.get()
+    text = item.input_json.replace("tests.integrations.tasks.note", "tests.sample.trace.note")
+    WorkItem.objects.update(input_json=text)
+    drain()
+    assert "not decorated with @task" in DeadLetter.objects.get().error_message
+    assert trace.notes(topic) == []
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"), [({"retries": 3}, "no option 'retries'"), ({"retry": 3}, "a Retry")]
+)
+def test_wrong_options_are_a_check_error(configure, options, complaint):
+    configure(**options)
+    [error] = task_backends["default"].check()
+    assert complaint in error.msg
