@@ -1,6 +1,7 @@
 # Each target sets up what it needs in $(VENV). DATABASE_URL selects PostgreSQL.
 PYTHON ?= python3
 VENV ?= .venv
+PORT ?= 8000
 BIN := $(VENV)/bin
 
 .PHONY: bench demo test test-all lint
@@ -8,6 +9,9 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.demo
 	$(BIN)/python manage.py migrate --verbosity 0
 	$(BIN)/python manage.py import_customers project/customers/samples/*.csv
+
+serve: $(VENV)/.demo
+	$(BIN)/python manage.py serve --port $(PORT)
 
 test: $(VENV)/.test
 	$(BIN)/pytest -n 2 -m "not slow" $(ARGS)

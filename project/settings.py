@@ -34,6 +34,7 @@ INSTALLED_APPS = [
     "django.contrib.staticfiles",
     "fractor_django",
     "project.customers",
+    "project.showcase",
 ]
 
 MIDDLEWARE = [

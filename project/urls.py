@@ -1,4 +1,13 @@
-from django.contrib import admin
-from django.urls import path
+"""The demo site's pages, the admin with its dashboard, and the endpoints for machines."""
 
-urlpatterns = [path("admin/", admin.site.urls)]
+from django.contrib import admin
+from django.urls import include, path
+
+from .showcase import views
+
+urlpatterns = [
+    path("", views.upload, name="upload"),
+    path("imports/<int:pk>/", views.progress, name="import"),
+    path("admin/", admin.site.urls),
+    path("fractor/", include("fractor_django.urls")),
+]

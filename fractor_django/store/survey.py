@@ -1,4 +1,4 @@
-"""Measures every queue at once, at a cost that does not grow with the backlog."""
+"""Reads many queues, error groups or workflows at once, whatever the size of the backlog."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +19,15 @@ class Backlog(NamedTuple):
     waiting: int
     unmade: int
     latency: float
+
+
+class Sightings(NamedTuple):
+    """Of an error group. With `more`, it has older failures than those counted in `dead`."""
+
+    first_at: float
+    newest_id: int
+    dead: int
+    more: bool
 
 
 @contextmanager
@@ -80,3 +89,34 @@ def running(db: Database) -> list[tuple[int, str, str, int]]:
         """SELECT supervisor_id, queue || '', name || '', count(*) FROM fractor_item
            WHERE state = 'running' GROUP BY 1, 2, 3"""
     )
+
+
+def sightings(db: Database, fingerprints: list[str], most: int) -> dict[str, Sightings]:
+    """Of the groups that still have a failure's row. Only the `most` newest are looked into."""
+    newest = f"FROM fractor_failure {_of('fingerprint', db)} ORDER BY fingerprint DESC, id DESC"
+    rows = db.rows(
+        f"""SELECT r.key,
+                (SELECT created_at FROM fractor_failure {_of("fingerprint", db)}
+                 ORDER BY fingerprint, id LIMIT 1),
+                (SELECT id {newest} LIMIT 1),
+                (SELECT count(*) FROM (SELECT id, item_id {newest} LIMIT ?) AS failure
+                 WHERE failure.id = (SELECT last_failure_id FROM fractor_item
+                                     WHERE id = failure.item_id AND state || '' = 'dead')),
+                (SELECT id {newest} LIMIT 1 OFFSET ?) IS NOT NULL
+            FROM {{rows: key text}} AS r""",
+        *(most, most, [(each,) for each in fingerprints]),
+    )
+    return {row[0]: Sightings(*row[1:]) for row in rows if row[2]}
+
+
+def newest_runs(db: Database, names: list[str], most: int) -> list[int]:
+    """The ids of the `most` newest runs of each of these workflows."""
+    newest = f"SELECT id FROM fractor_run {_of('name', db)} ORDER BY name DESC, id DESC"
+    places = ", ".join(f"({newest} LIMIT 1 OFFSET {place:d})" for place in range(most))
+    rows = db.rows(f"SELECT {places} FROM {{rows: key text}} AS r", [(name,) for name in names])
+    return [run_id for row in rows for run_id in row if run_id]
+
+
+def _of(column: str, db: Database) -> str:
+    # Given an equality, PostgreSQL may walk the whole primary key in search of a rare value.
+    return f"WHERE {column} BETWEEN r.key AND r.key" if db.shared else f"WHERE {column} = r.key"

@@ -1,0 +1,63 @@
+"""The window that a page shows, and its bar charts."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from math import ceil, floor, log10
+from typing import Any
+
+from django.http import HttpRequest
+from django.utils.translation import gettext_lazy as _
+
+from fractor_django.insights.periods import Window
+from fractor_django.models.figures import DAY, HOUR, MINUTE
+
+PERIODS = {"1h": (HOUR, _("1 hour")), "24h": (DAY, _("24 hours")), "7d": (7 * DAY, _("7 days"))}
+_STEPS = {MINUTE: _("per minute"), HOUR: _("per hour"), 6 * HOUR: _("per 6 hours")}
+
+
+@dataclass(frozen=True)
+class Chart:
+    """Each bar has its time, its value and its height out of 100, which stands for `top`."""
+
+    bars: list[tuple[datetime, int, float]]
+    top: int
+    total: int
+    ticks: list[datetime]
+    per: Any
+    time_format: str
+
+    @property
+    def half(self) -> int:
+        return self.top // 2
+
+
+def chosen_window(request: HttpRequest, default: str) -> tuple[Window, dict[str, Any]]:
+    """The window that `?period=` asks for, and what the template's switch needs."""
+    period = request.GET.get("period", "")
+    period = period if period in PERIODS else default
+    labels = {key: label for key, (_seconds, label) in PERIODS.items()}
+    return Window.last(PERIODS[period][0]), {"period": period, "periods": labels}
+
+
+def chart(window: Window, values: list[int]) -> Chart:
+    """One bar for each slot of the window."""
+    top = _round_top(max(values))
+    return Chart(
+        # However small its share, a bar that is not zero can be seen.
+        [
+            (window.time_of(at), n, n and max(1.5, round(100 * n / top, 1)))
+            for at, n in enumerate(values)
+        ],
+        top,
+        sum(values),
+        [window.time_of((window.slots - 1) * part // 4) for part in range(5)],
+        _STEPS[window.step],
+        "D H:i" if window.step > HOUR else "H:i",
+    )
+
+
+def _round_top(most: int) -> int:
+    """A round number at or above `most` whose half is whole."""
+    half = max(1, ceil(most / 2))
+    unit: int = 10 ** floor(log10(half))
+    return 2 * ceil(half / unit) * unit

@@ -1,0 +1,73 @@
+"""The form that corrects a dead letter's input."""
+
+import logging
+from typing import Any
+
+from django import forms
+from django.core.exceptions import ObjectDoesNotExist
+from django.utils.translation import gettext_lazy as _
+
+from fractor_django.api.operating import correctable_routine
+from fractor_django.core.codec import Codec
+from fractor_django.core.exceptions import DefinitionError, PayloadError
+from fractor_django.core.mismatch import type_name
+from fractor_django.workflow.routine import Routine
+
+from .values import LONGEST, Editable
+
+logger = logging.getLogger("fractor_django")
+
+
+def typed(codec: Codec, text: str, what: str) -> Any:
+    """Decode JSON that a user typed, or raise the form's error."""
+    try:
+        value = codec.decode(text, what)
+        codec.encode(value, what)
+    except (PayloadError, ObjectDoesNotExist, RecursionError) as error:
+        raise forms.ValidationError(str(error)) from None
+    return value
+
+
+class CorrectionForm(forms.Form):
+    """`cleaned_data["input"]` has the input's type, and its secrets back in place."""
+
+    input = forms.CharField(label=_("Input"), widget=forms.Textarea({"spellcheck": "false"}))
+    revision = forms.IntegerField(widget=forms.HiddenInput)
+
+    def __init__(self, letter: Any, routine: Routine, text: str, data: Any) -> None:
+        self.letter, self.routine, self.editable = letter, routine, Editable(text)
+        self.type_name = type_name(routine.stored_type)
+        super().__init__(data, initial={"input": self.editable.text, "revision": letter.revision})
+        self.fields["input"].widget.attrs["rows"] = min(24, self.editable.text.count("\n") + 2)
+
+    @classmethod
+    def of(cls, letter: Any, data: Any = None) -> "CorrectionForm | None":
+        """`None` where it has no input that can be corrected here."""
+        try:
+            routine = correctable_routine(letter)
+        except (DefinitionError, PayloadError):
+            return None
+        text = letter.input_json or _worked_out(letter, routine)
+        return cls(letter, routine, text, data) if len(text) <= LONGEST else None
+
+    def clean_input(self) -> Any:
+        try:
+            text = self.editable.restore(self.cleaned_data["input"])
+        except (ValueError, RecursionError) as error:
+            raise forms.ValidationError(_("This is not valid as JSON input: %s") % error) from None
+        return typed(self.routine.input_codec, text, self.routine.input_label)
+
+    def clean_revision(self) -> int:
+        # The masks' numbers belong to the input that was shown.
+        if self.cleaned_data["revision"] != self.letter.revision:
+            raise forms.ValidationError(_("Someone has corrected it meanwhile. Open it again."))
+        return int(self.letter.revision)
+
+
+def _worked_out(letter: Any, routine: Routine) -> str:
+    """A job outside a map stores no input. Its `input=` may be the very thing that failed."""
+    try:
+        return routine.input_codec.encode(letter.input)
+    except Exception:
+        logger.debug("Could not work out the input of %s.", letter, exc_info=True)
+        return "null"

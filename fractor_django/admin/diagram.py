@@ -1,0 +1,44 @@
+"""What the template needs to draw a workflow's graph, bare or with the states of a run."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from django.utils.translation import gettext as _
+
+from fractor_django.workflow.graph import Node, load_graph
+
+from .layout import HEIGHT, WIDTH, Layout, lay_out
+
+
+@dataclass(frozen=True)
+class Diagram:
+    """Each box has a `node`, its `x`, `y` and `traits`, and in a run its `row`."""
+
+    layout: Layout
+    boxes: list[dict[str, Any]]
+    box_width: int = WIDTH
+    box_height: int = HEIGHT
+
+
+def diagram(graph_json: str, rows: Mapping[str, Any] | None = None) -> Diagram:
+    """`rows` holds a run's jobs by name."""
+    layout = lay_out(graph_json)
+    boxes = []
+    for node in load_graph(graph_json).nodes:
+        x, y = layout.corners[node.name]
+        row = rows.get(node.name) if rows else None
+        boxes.append({"node": node, "x": x, "y": y, "traits": traits(node), "row": row})
+    return Diagram(layout, boxes)
+
+
+def traits(node: Node) -> str:
+    """What kind of job it is, in the user's language."""
+    words = (
+        node.each and _("map"),
+        node.serial and _("in order"),
+        node.concurrency and _("%d at once") % node.concurrency,
+        node.yields and _("yields"),
+        node.child and _("child run"),
+    )
+    return " · ".join(word for word in words if word)

@@ -1,0 +1,87 @@
+"""Error analytics, and one group of errors."""
+
+from django.http import Http404, HttpRequest, HttpResponse
+from django.utils.translation import gettext as _
+
+from fractor_django.core.report import error_rate
+from fractor_django.insights.attempts import job_figures
+from fractor_django.insights.errors import error_group, error_summary
+from fractor_django.models import DeadLetter, Failure, WorkItem
+
+from .charts import chart, chosen_window
+from .items import listed
+from .letters import replayed
+from .section import REPLAY, Route, Section
+from .values import shown
+
+GROUPS = 20
+SPLIT = 8
+EXAMPLES = 10
+
+
+class ErrorSection(Section):
+    routes = [
+        Route("", "changelist"),
+        Route("<slug:fingerprint>/", "change"),
+        Route("<slug:fingerprint>/replay/", "replay", REPLAY),
+    ]
+
+    def changelist(self, request: HttpRequest) -> HttpResponse:
+        window, switch = chosen_window(request, "24h")
+        cursor = request.GET.get("cursor", "")
+        skip = int(cursor) if cursor.isdecimal() and len(cursor) < 10 else 0
+        errors, jobs = error_summary(window, GROUPS, skip), job_figures(window)
+        attempts, counts = sum(job.attempts for job in jobs), errors.counts
+        splits = {
+            _("By category"): (counts.by_category, True),
+            _("By severity"): (counts.by_severity, True),
+            _("By code"): (counts.by_code, False),
+            _("By job"): (counts.by_job, False),
+        }
+        return self.page(
+            request,
+            "errors",
+            _("Errors"),
+            **switch,
+            errors=errors,
+            onward=skip + GROUPS if skip + GROUPS < errors.group_count else None,
+            skipped=skip,
+            jobs=jobs,
+            attempts=attempts,
+            error_rate=error_rate(counts.total, attempts),
+            critical=counts.by_severity["critical"],
+            splits=[
+                (title, split.most_common(SPLIT), max(0, len(split) - SPLIT), translated)
+                for title, (split, translated) in splits.items()
+            ],
+        )
+
+    def change(self, request: HttpRequest, fingerprint: str) -> HttpResponse:
+        window, switch = chosen_window(request, "24h")
+        group = error_group(window, fingerprint)
+        if group is None:
+            raise Http404(_("There is no such error group."))
+        # A range, as PostgreSQL would otherwise search the primary key for a rare group.
+        newest = Failure.objects.filter(fingerprint__range=(fingerprint, fingerprint))
+        ids = newest.order_by("-fingerprint", "-id").values_list("item_id", flat=True)[:EXAMPLES]
+        sample = group.sample
+        return self.page(
+            request,
+            "error_group",
+            (sample and sample.error_class) or group.name,
+            **switch,
+            group=group,
+            chart=chart(window, group.series),
+            error_context=sample and shown(sample.context_json),
+            items=listed(WorkItem.objects.filter(id__in=list(ids)).order_by("-id")),
+        )
+
+    def replay(self, request: HttpRequest, fingerprint: str) -> HttpResponse:
+        failures = Failure.objects.filter(fingerprint=fingerprint)
+        name = failures.values_list("name", flat=True)[:1]
+        letters = DeadLetter.objects.filter(name__in=name, last_failure__fingerprint=fingerprint)
+        back = self.url("errorgroup_changelist")
+        if count := letters.replay():
+            subject = fingerprint, _("Errors of %s") % "".join(name)
+            return self.done(request, subject, replayed(count), back)
+        return self.refused(request, _("This group has no dead letters to replay."), back)

@@ -1,0 +1,138 @@
+"""The filters above each list, and the index that serves each choice of them."""
+
+from typing import Any
+
+from django import forms
+from django.db.models import Q, QuerySet
+from django.db.models.lookups import IContains, IRegex
+from django.utils.translation import gettext_lazy as _
+
+from fractor_django.core.errors import ErrorCategory
+from fractor_django.insights.wording import label_of
+from fractor_django.models import DeadLetter, JobRun, WorkflowRun, WorkItem
+from fractor_django.workflow.states import ItemState, RunState
+
+from .browsing import NEWEST_FIRST, Selection, Stretch, browse
+from .values import SECRET_KEY_PATTERN, start_of
+
+LARGEST_ID = 2**63 - 1
+
+# For each state that has an index: the order in which that holds its items.
+_ORDERS: dict[str, tuple[str, ...]] = {
+    ItemState.READY: ("queue", "priority", "due_at", "id"),
+    ItemState.SCHEDULED: ("due_at",),
+    ItemState.BLOCKED: ("queue", "state"),
+    ItemState.RUNNING: ("supervisor_id",),
+    ItemState.DEAD: NEWEST_FIRST,
+}
+
+
+def _hidden_id(label: Any) -> forms.IntegerField:
+    return forms.IntegerField(
+        label=label, required=False, min_value=0, max_value=LARGEST_ID, widget=forms.HiddenInput
+    )
+
+
+def _text(label: Any, **attributes: Any) -> forms.CharField:
+    return forms.CharField(label=label, required=False, widget=forms.TextInput(attributes))
+
+
+def _choice(label: Any, values: Any) -> forms.ChoiceField:
+    choices = [("", _("Any")), *((str(value), label_of(value)) for value in values)]
+    return forms.ChoiceField(label=label, required=False, choices=choices)
+
+
+class Filter(forms.Form):
+    """Reads a list's query string."""
+
+    cursor = _hidden_id(_("Page"))
+
+    def selection(self) -> Selection:
+        """What a valid form selects."""
+        raise NotImplementedError
+
+    def stretch(self) -> Stretch:
+        """The page to show: an empty one if the form is not valid."""
+        if not self.is_valid():
+            return Stretch([], None, bounded=False)
+        return browse(self.selection(), self.cleaned_data["cursor"])
+
+    def narrowings(self) -> list[forms.BoundField]:
+        """The fields that are set."""
+        return [field for field in self if field.name != "cursor" and field.value()]
+
+    def _exactly(self, *names: str, **renamed: str) -> Q:
+        columns = {name: name for name in names} | renamed
+        given = {column: self.cleaned_data[name] for name, column in columns.items()}
+        return Q(**{column: value for column, value in given.items() if value not in (None, "")})
+
+
+class RunFilter(Filter):
+    name = _text(_("Workflow"), list="fractor-names")
+    state = _choice(_("State"), RunState)
+    parent = _hidden_id(_("Children of run"))
+
+    def selection(self) -> Selection:
+        fields = ["parent", "name", "state"]
+        best = next((name for name in fields if self._exactly(name)), "name")
+        fields.remove(best)
+        indexed = WorkflowRun.objects.filter(self._exactly(best))
+        return Selection(indexed, rest=self._exactly(*fields))
+
+
+class _WorkFilter(Filter):
+    q = _text(_("Search"), placeholder=_("Name, input, error or #id"), type="search")
+    name = _text(_("Name"), list="fractor-names")
+    queue = _text(_("Queue"))
+    run = _hidden_id(_("Jobs of run"))
+    job = _hidden_id(_("Job"))
+
+    def _select(self, items: QuerySet[Any], state: str, rest: Q) -> Selection:
+        run, job, text = (self.cleaned_data[name] for name in ("run", "job", "q"))
+        name, queue = self._exactly("name"), self._exactly("queue")
+        in_state = Q(state=state) if state else Q()
+        order = _ORDERS.get(state, NEWEST_FIRST)
+        if text.startswith("#") and text[1:].isdecimal() and len(text) < 19:
+            indexed, order = Q(id=int(text[1:])) & in_state, NEWEST_FIRST
+            rest &= name & queue & self._exactly("run", "job")
+            return Selection(items.filter(indexed), order, rest)
+        if run is not None or job is not None:
+            jobs = JobRun.objects.filter(self._exactly("run", job="id"))
+            indexed = Q(job__in=list(jobs.values_list("id", flat=True))) & in_state
+            order, rest = ("job_id", "state", "position"), rest & name & queue
+        elif state == ItemState.DEAD:
+            indexed, rest = in_state & name, rest & queue
+        elif order[0] == "queue":
+            indexed, rest = in_state & queue, rest & name
+        elif state in _ORDERS:
+            indexed, rest = in_state, rest & name & queue
+        else:
+            indexed, rest = Q(), rest & in_state & name & queue
+        return Selection(items.filter(indexed), order, rest & _mentioning(text))
+
+
+class ItemFilter(_WorkFilter):
+    state = _choice(_("State"), ItemState)
+
+    def selection(self) -> Selection:
+        return self._select(WorkItem.objects.all(), self.cleaned_data["state"], Q())
+
+
+class LetterFilter(_WorkFilter):
+    error_category = _choice(_("Category"), ErrorCategory)
+    error_code = _text(_("Code"))
+    group = forms.CharField(label=_("Error group"), required=False, widget=forms.HiddenInput)
+
+    def selection(self) -> Selection:
+        rest = self._exactly("error_category", "error_code", group="last_failure__fingerprint")
+        return self._select(DeadLetter.any_state.all(), ItemState.DEAD, rest)
+
+
+def _mentioning(text: str) -> Q:
+    if not text:
+        return Q()
+    start = start_of("input_json")
+    # Searching an input that has a secret would let anyone guess it, a letter at a time.
+    in_input = Q(IContains(start, text)) & ~Q(IRegex(start, SECRET_KEY_PATTERN))
+    named = Q(name__icontains=text) | Q(unique_key=text)
+    return named | in_input | Q(last_failure__error_message__icontains=text)

@@ -1,0 +1,110 @@
+"""The list of work items, and one item with its attempts."""
+
+import json
+from typing import Any
+
+from django.db.models import QuerySet
+from django.db.models.functions import Left
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404
+from django.utils.translation import gettext as _
+
+from fractor_django.models import WorkItem
+from fractor_django.registry import registry
+from fractor_django.store import hasten
+from fractor_django.store.connect import transact
+from fractor_django.workflow.states import ItemState
+
+from .correction import CorrectionForm
+from .filters import ItemFilter
+from .section import OPERATE, REPLAY, Route, Section
+from .values import preview, shown, start_of
+
+ATTEMPTS = 100
+
+_LISTED = (
+    *("name", "queue", "state", "kind", "run", "each_index", "created_at", "due_at", "duration"),
+    *("finished_at", "held_by", "tolerated", "error_category", "error_severity", "error_code"),
+)
+
+
+def listed(items: QuerySet[Any]) -> list[Any]:
+    """Load what a list shows of these, and none of their large values."""
+    rows = list(
+        items.only(*_LISTED).annotate(
+            input_start=start_of("input_json"),
+            failure_class=Left("last_failure__error_class", 200),
+            failure_message=Left("last_failure__error_message", 300),
+        )
+    )
+    for row in rows:
+        row.input_preview = preview(row.input_start)
+    return rows
+
+
+def item_page(
+    section: Section, request: HttpRequest, item: WorkItem, form: CorrectionForm | None = None
+) -> HttpResponse:
+    """`form` is a correction that was sent and is wrong."""
+    if form is None and item.state == ItemState.DEAD and request.user.has_perm(REPLAY):
+        form = CorrectionForm.of(item)
+    failures = list(item.failures.reverse()[: ATTEMPTS + 1])
+    return section.page(
+        request,
+        "item",
+        str(item),
+        item=item,
+        input=shown(item.input_json),
+        result=shown(item.result_json) if item.state == ItemState.SUCCEEDED else None,
+        checkpoint=shown(item.checkpoint_json),
+        progress=item.progress_json and json.loads(item.progress_json),
+        failures=[(failure, shown(failure.context_json)) for failure in failures[:ATTEMPTS]],
+        more_failures=len(failures) > ATTEMPTS,
+        form=form,
+    )
+
+
+class ItemSection(Section):
+    routes = [
+        Route("", "changelist"),
+        Route("<int:pk>/", "change"),
+        Route("<int:pk>/cancel/", "cancel", OPERATE),
+        Route("<int:pk>/run-now/", "run_now", OPERATE),
+    ]
+
+    def changelist(self, request: HttpRequest) -> HttpResponse:
+        form = ItemFilter(request.GET)
+        stretch = form.stretch()
+        return self.page(
+            request,
+            "items",
+            _("Work items"),
+            filter=form,
+            stretch=stretch,
+            items=stretch.in_order(listed(WorkItem.objects.filter(id__in=stretch.ids))),
+            names=sorted(registry.routines),
+        )
+
+    def change(self, request: HttpRequest, pk: int) -> HttpResponse:
+        return item_page(self, request, get_object_or_404(WorkItem, pk=pk))
+
+    def cancel(self, request: HttpRequest, pk: int) -> HttpResponse:
+        item, back = get_object_or_404(WorkItem, pk=pk), self.url("workitem_change", pk)
+        if "confirmed" not in request.POST:
+            return self.confirmation(
+                request,
+                _("Cancel %s?") % item,
+                _("If it waits, it is dropped for good. If it is running, it is asked to stop."),
+                back,
+                verb=_("Cancel the item"),
+                can_kill=True,
+            )
+        if not item.cancel(kill="kill" in request.POST):
+            return self.refused(request, _("%s has ended already.") % item, back)
+        return self.done(request, (pk, item), _("Cancelled %s.") % item, back)
+
+    def run_now(self, request: HttpRequest, pk: int) -> HttpResponse:
+        item, back = get_object_or_404(WorkItem, pk=pk), self.url("workitem_change", pk)
+        if not transact(lambda db: hasten.run_now(db, pk)):
+            return self.refused(request, _("%s is not scheduled for later.") % item, back)
+        return self.done(request, (pk, item), _("Made %s ready to run now.") % item, back)

@@ -1,0 +1,117 @@
+"""Dead letters: the list, and replaying, correcting and discarding them."""
+
+from typing import Any
+
+from django import forms
+from django.core.exceptions import BadRequest
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404
+from django.utils.translation import gettext as _
+from django.utils.translation import ngettext
+
+from fractor_django.insights import wording
+from fractor_django.insights.fleet import COUNT_CAP
+from fractor_django.models import DeadLetter, WorkItem
+from fractor_django.registry import registry
+from fractor_django.store.connect import database
+
+from .correction import CorrectionForm
+from .filters import LARGEST_ID, LetterFilter
+from .items import item_page, listed
+from .section import REPLAY, Route, Section
+
+
+def replayed(count: int) -> str:
+    """What to tell the user and the log after a replay."""
+    return ngettext("Replayed %d dead letter.", "Replayed %d dead letters.", count) % count
+
+
+class LetterSection(Section):
+    routes = [
+        Route("", "changelist"),
+        Route("replay/", "replay", REPLAY),
+        Route("discard/", "discard", REPLAY),
+        Route("<int:pk>/", "change"),
+        Route("<int:pk>/correct/", "correct", REPLAY),
+    ]
+
+    def changelist(self, request: HttpRequest) -> HttpResponse:
+        form = LetterFilter(request.GET)
+        stretch = form.stretch()
+        return self.page(
+            request,
+            "letters",
+            _("Dead letters"),
+            filter=form,
+            stretch=stretch,
+            items=stretch.in_order(listed(WorkItem.objects.filter(id__in=stretch.ids))),
+            names=sorted(registry.routines),
+        )
+
+    def change(self, request: HttpRequest, pk: int) -> HttpResponse:
+        return item_page(self, request, get_object_or_404(WorkItem, pk=pk))
+
+    def replay(self, request: HttpRequest) -> HttpResponse:
+        letters, subject = _chosen(request)
+        back = self.url("deadletter_changelist")
+        if count := letters.replay():
+            return self.done(request, subject, replayed(count), back)
+        why = _("Nothing was replayed: no dead letter was chosen, or its run was cancelled.")
+        return self.refused(request, why, back)
+
+    def discard(self, request: HttpRequest) -> HttpResponse:
+        letters, subject = _chosen(request)
+        back = self.url("deadletter_changelist")
+        if "confirmed" in request.POST:
+            # What has died since the question was asked is not what the user agreed to.
+            asked_at = _valid(forms.FloatField(), request.POST["confirmed"])
+            if count := letters.filter(finished_at__lte=asked_at).discard():
+                what = ngettext("Discarded %d dead letter.", "Discarded %d dead letters.", count)
+                return self.done(request, subject, what % count, back)
+        elif count := letters.values("id")[:COUNT_CAP].count():
+            title = ngettext("Discard %s dead letter?", "Discard %s dead letters?", count)
+            return self.confirmation(
+                request,
+                title % wording.count(count, count == COUNT_CAP),
+                _("Discarded work can never be replayed, and a run that it failed stays failed."),
+                back,
+                verb=_("Discard"),
+                token=repr(database().now()),
+            )
+        return self.refused(request, _("Nothing was discarded: no dead letter was chosen."), back)
+
+    def correct(self, request: HttpRequest, pk: int) -> HttpResponse:
+        letter = get_object_or_404(DeadLetter.any_state, pk=pk)
+        back = self.url("deadletter_change", pk)
+        form = CorrectionForm.of(letter, request.POST)
+        if form is None:
+            return self.refused(request, _("%s has no input to correct here.") % letter, back)
+        if not form.is_valid():
+            return item_page(self, request, letter, form)
+        if not letter.replay(input=form.cleaned_data["input"]):
+            why = _("%s was not replayed: it is no longer dead, or its run was cancelled.")
+            return self.refused(request, why % letter, back)
+        return self.done(request, (pk, letter), _("Corrected and replayed %s.") % letter, back)
+
+
+def _chosen(request: HttpRequest) -> tuple[Any, tuple[int | None, str]]:
+    """The ticked letters, or with `all` those that match the query string; and the log's subject."""
+    if "all" in request.POST:
+        form = LetterFilter(request.GET)
+        if not form.is_valid():
+            raise BadRequest(form.errors.as_text())
+        terms = ", ".join(f"{field.name}={field.value()}" for field in form.narrowings())
+        name = _("Dead letters with %s") % terms if terms else _("All dead letters")
+        return DeadLetter.objects.all() & form.selection().everything(), (None, name)
+    field = forms.IntegerField(min_value=0, max_value=LARGEST_ID)
+    ids = [_valid(field, text) for text in request.POST.getlist("id")]
+    name = ngettext("Dead letter %s", "Dead letters %s", len(ids))
+    subject = ids[0] if len(ids) == 1 else None, name % ", ".join(f"#{pk}" for pk in ids)
+    return DeadLetter.objects.filter(id__in=ids), subject
+
+
+def _valid(field: forms.Field, text: Any) -> Any:
+    try:
+        return field.clean(text)
+    except forms.ValidationError as error:
+        raise BadRequest(error.messages[0]) from None

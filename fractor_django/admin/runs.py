@@ -1,0 +1,126 @@
+"""The list of runs, and one run."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404
+from django.utils.translation import gettext as _
+
+from fractor_django.models import WorkflowRun, WorkItem
+from fractor_django.registry import registry
+from fractor_django.store.connect import database
+from fractor_django.workflow.states import JobState
+
+from .diagram import diagram
+from .filters import RunFilter
+from .items import listed
+from .letters import replayed
+from .run_jobs import job_rows
+from .section import OPERATE, REPLAY, Route, Section
+from .values import preview, shown, start_of
+
+CHILDREN = 20
+
+
+def listed_runs(runs: QuerySet[Any]) -> list[Any]:
+    """Load what a list shows of these, and none of their large values."""
+    light = runs.defer("graph_json", "arguments_json")
+    rows = list(light.annotate(arguments_start=start_of("arguments_json")))
+    for row in rows:
+        row.arguments_preview = preview(row.arguments_start)
+        row.seconds = row.finished_at and _seconds(row, row.finished_at)
+    return rows
+
+
+class RunSection(Section):
+    routes = [
+        Route("", "changelist"),
+        Route("<int:pk>/", "change"),
+        Route("<int:pk>/cancel/", "cancel", OPERATE),
+        Route("<int:pk>/replay/", "replay", REPLAY),
+        Route("<int:pk>/rerun/", "rerun", REPLAY),
+    ]
+
+    def changelist(self, request: HttpRequest) -> HttpResponse:
+        form = RunFilter(request.GET)
+        stretch = form.stretch()
+        return self.page(
+            request,
+            "runs",
+            _("Runs"),
+            filter=form,
+            stretch=stretch,
+            runs=stretch.in_order(listed_runs(WorkflowRun.objects.filter(id__in=stretch.ids))),
+            names=sorted(registry.workflows),
+        )
+
+    def change(self, request: HttpRequest, pk: int) -> HttpResponse:
+        run = get_object_or_404(WorkflowRun, pk=pk)
+        now = datetime.fromtimestamp(database().now(), UTC)
+        rows = job_rows(run, now)
+        # Unordered, so that the index can stop early however many children there are.
+        children = listed_runs(run.children.order_by()[: CHILDREN + 1])
+        hooks = [f"{run.name}.{hook}" for hook in run.graph.hooks]
+        return self.page(
+            request,
+            "run",
+            str(run),
+            run=run,
+            seconds=_seconds(run, run.finished_at or now),
+            rows=rows,
+            diagram=diagram(run.graph_json, {row.job.name: row for row in rows}),
+            causes=[row for row in rows if row.failure and row.job.state == JobState.FAILED],
+            stale=[row.job.name for row in rows if row.job.stale],
+            dead=sum(row.job.dead for row in rows),
+            arguments=shown(run.arguments_json),
+            children=sorted(children[:CHILDREN], key=lambda child: child.pk),
+            more_children=len(children) > CHILDREN,
+            dead_hooks=listed(WorkItem.objects.filter(state="dead", name__in=hooks, run=run)),
+            registered=run.name in registry.workflows,
+        )
+
+    def cancel(self, request: HttpRequest, pk: int) -> HttpResponse:
+        run, back = self._find(pk)
+        if "confirmed" not in request.POST:
+            warning = _(
+                "Its waiting work is dropped, its child runs are cancelled, and what is running "
+                "is asked to stop. A cancelled run cannot be replayed."
+            )
+            title, verb = _("Cancel %s?") % run, _("Cancel the run")
+            return self.confirmation(request, title, warning, back, verb=verb, can_kill=True)
+        if not run.cancel(kill="kill" in request.POST):
+            return self.refused(request, _("%s has ended already.") % run, back)
+        return self.done(request, (pk, run), _("Cancelled %s.") % run, back)
+
+    def replay(self, request: HttpRequest, pk: int) -> HttpResponse:
+        run, back = self._find(pk)
+        if count := run.replay():
+            return self.done(request, (pk, run), replayed(count), back)
+        return self.refused(request, _("%s has no dead letters to replay.") % run, back)
+
+    def rerun(self, request: HttpRequest, pk: int) -> HttpResponse:
+        (run, back), job = self._find(pk), request.POST.get("job", "")
+        if job not in run.graph.by_name:
+            return self.refused(request, _("This run has no job “%s”.") % job, back)
+        if "confirmed" not in request.POST:
+            later = run.graph.descendants([job])
+            warning = _(
+                "These jobs lose their outputs and dead letters, and run again with all their "
+                "effects: %s."
+            ) % ", ".join(name for name in run.graph.by_name if name == job or name in later)
+            title = _("Rerun %(run)s from “%(job)s”?") % {"run": run, "job": job}
+            return self.confirmation(request, title, warning, back, verb=_("Rerun"))
+        try:
+            run.rerun_from(job)
+        except RuntimeError as error:
+            return self.refused(request, str(error), back)
+        return self.done(request, (pk, run), _("Started again from “%s”.") % job, back)
+
+    def _find(self, pk: int) -> tuple[WorkflowRun, str]:
+        return get_object_or_404(WorkflowRun, pk=pk), self.url("workflowrun_change", pk)
+
+
+def _seconds(run: WorkflowRun, end: datetime) -> float | None:
+    return (end - run.started_at).total_seconds() if run.started_at else None

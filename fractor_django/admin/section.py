@@ -1,0 +1,137 @@
+"""What the dashboard's sections share: who may do what, and how pages and actions answer."""
+
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
+from functools import wraps
+from typing import Any, ClassVar, NamedTuple
+
+from django.contrib import admin, messages
+from django.contrib.admin.models import CHANGE, LogEntry
+from django.contrib.contenttypes.models import ContentType
+from django.core.exceptions import PermissionDenied
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.shortcuts import render
+from django.urls import URLPattern, path, reverse
+from django.utils.http import url_has_allowed_host_and_scheme
+from django.views.decorators.http import require_POST, require_safe
+
+from fractor_django import models
+from fractor_django.insights.endpoints import outside_transactions
+from fractor_django.store.survey import by_indexes
+
+VIEW = "fractor_django.view_dashboard"
+OPERATE = "fractor_django.operate_queues"
+REPLAY = "fractor_django.replay_work"
+START = "fractor_django.start_runs"
+
+_TABS = (
+    *(models.Overview, models.ErrorGroup, models.DeadLetter),
+    *(models.WorkflowDefinition, models.WorkflowRun, models.WorkItem),
+)
+
+
+class Route(NamedTuple):
+    """`name` names the URL and the method that answers. With a `permission` it is an action."""
+
+    pattern: str
+    name: str
+    permission: str | None = None
+
+
+class Section(admin.ModelAdmin):  # type: ignore[type-arg]
+    """It has its own routes and none of the admin's, so no plain form can change a row."""
+
+    routes: ClassVar[list[Route]]
+
+    def get_urls(self) -> list[URLPattern]:
+        prefix = f"{self.opts.app_label}_{self.opts.model_name}"
+        return [
+            path(route.pattern, self._guarded(route), name=f"{prefix}_{route.name}")
+            for route in self.routes
+        ]
+
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return request.user.has_perm(VIEW)
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def url(self, name: str, *arguments: Any) -> str:
+        """Of a route in any section, such as `workflowrun_change`."""
+        return reverse(f"admin:fractor_django_{name}", None, arguments, None, self.admin_site.name)
+
+    def page(self, request: HttpRequest, template: str, title: Any, **facts: Any) -> HttpResponse:
+        request.current_app = self.admin_site.name
+        context = {
+            **self.admin_site.each_context(request),
+            "is_nav_sidebar_enabled": False,
+            "section": self.opts,
+            "tabs": [(tab._meta.model_name, tab._meta.verbose_name_plural) for tab in _TABS],
+            "title": title,
+            "here": request.get_full_path() if request.method == "GET" else "",
+            # Showing messages uses them up, and a refresh in the background would lose them.
+            "refreshing": "X-Fractor-Refresh" in request.headers,
+            **facts,
+        }
+        return render(request, f"fractor_django/{template}.html", context)
+
+    def confirmation(
+        self, request: HttpRequest, title: str, warning: str, back: str, **facts: Any
+    ) -> HttpResponse:
+        """Asks before work is destroyed. Its form posts the same again, with `confirmed`."""
+        repeated = [
+            (name, value)
+            for name, values in request.POST.lists()
+            for value in values
+            if name != "csrfmiddlewaretoken"
+        ]
+        facts.update(warning=warning, back=self.origin(request, back), repeated=repeated)
+        return self.page(request, "confirm", title, **facts)
+
+    def done(
+        self, request: HttpRequest, subject: tuple[Any, Any], what: str, back: str
+    ) -> HttpResponse:
+        """Write an action to the admin log, and tell the user. `subject` is an id and a name."""
+        LogEntry.objects.create(
+            user_id=request.user.pk,
+            content_type=ContentType.objects.get_for_model(self.model, for_concrete_model=False),
+            object_id=subject[0],
+            object_repr=str(subject[1])[:200],
+            action_flag=CHANGE,
+            change_message=what,
+        )
+        messages.success(request, what)
+        return HttpResponseRedirect(self.origin(request, back))
+
+    def refused(self, request: HttpRequest, why: str, back: str) -> HttpResponse:
+        """Tell the user that an action changed nothing."""
+        messages.warning(request, why)
+        return HttpResponseRedirect(self.origin(request, back))
+
+    def origin(self, request: HttpRequest, default: str) -> str:
+        """The page that an action was sent from."""
+        given = request.POST.get("next", "")
+        safe = given.startswith("/") and url_has_allowed_host_and_scheme(given, None)
+        return given if safe else default
+
+    def _guarded(self, route: Route) -> Callable[..., HttpResponse]:
+        method = getattr(self, route.name)
+        needed: Iterable[str] = [VIEW, route.permission] if route.permission else [VIEW]
+
+        @wraps(method)
+        def view(request: HttpRequest, **arguments: Any) -> HttpResponse:
+            if not request.user.has_perms(needed):
+                raise PermissionDenied
+            # An action on a large selection commits page by page.
+            with nullcontext() if route.permission else by_indexes():
+                response: HttpResponse = method(request, **arguments)
+            return response
+
+        allowed = require_POST if route.permission else require_safe
+        return outside_transactions(self.admin_site.admin_view(allowed(view)))

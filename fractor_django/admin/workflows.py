@@ -1,0 +1,87 @@
+"""The registered workflows, and starting a run of one."""
+
+from collections import defaultdict
+from statistics import median
+from typing import Any
+
+from django.http import Http404, HttpRequest, HttpResponse
+from django.utils.translation import gettext as _
+
+from fractor_django.api.placement import DEFAULT_QUEUE
+from fractor_django.insights.attempts import job_figures
+from fractor_django.insights.periods import Window
+from fractor_django.models import WorkflowRun
+from fractor_django.models.figures import DAY
+from fractor_django.registry import registry
+from fractor_django.store import survey
+from fractor_django.store.connect import database
+from fractor_django.workflow.definition import Definition
+
+from .diagram import diagram
+from .runs import listed_runs
+from .section import START, Route, Section
+from .start_form import StartForm
+
+RECENT = 12
+
+
+class WorkflowSection(Section):
+    routes = [
+        Route("", "changelist"),
+        Route("start/<path:name>/", "start", START),
+        Route("show/<path:name>/", "show"),
+    ]
+
+    def changelist(self, request: HttpRequest) -> HttpResponse:
+        names = sorted(registry.workflows)
+        runs = _recent_runs(names)
+        workflows = [_summary(name, runs[name]) for name in names]
+        return self.page(request, "workflows", _("Workflows"), workflows=workflows)
+
+    def show(self, request: HttpRequest, name: str, form: StartForm | None = None) -> HttpResponse:
+        definition = _definition(name)
+        return self.page(
+            request,
+            "workflow",
+            name,
+            workflow=_summary(name, _recent_runs([name])[name]),
+            diagram=diagram(definition.graph.text),
+            jobs=job_figures(Window.last(DAY), [f"{name}.{job}" for job in definition.routines]),
+            form=form or StartForm(definition.cls),
+        )
+
+    def start(self, request: HttpRequest, name: str) -> HttpResponse:
+        form = StartForm(_definition(name).cls, request.POST)
+        if not form.is_valid():
+            return self.show(request, name, form)
+        run = form.instance.enqueue()
+        back = self.url("workflowrun_change", run.pk)
+        return self.done(request, (run.pk, run), _("Started %s.") % run, back)
+
+
+def _definition(name: str) -> Definition:
+    if name not in registry.workflows:
+        raise Http404(_("No workflow of that name is registered on this host."))
+    return registry.workflows[name]
+
+
+def _recent_runs(names: list[str]) -> dict[str, list[Any]]:
+    ids, runs = survey.newest_runs(database(), names, RECENT), defaultdict(list)
+    for run in listed_runs(WorkflowRun.objects.filter(id__in=ids).order_by("-id")):
+        runs[run.name].append(run)
+    return runs
+
+
+def _summary(name: str, runs: list[Any]) -> dict[str, Any]:
+    definition = registry.workflows[name]
+    times = [run.seconds for run in runs if run.seconds is not None]
+    longest = max(times, default=0) or 1
+    return {
+        "name": name,
+        "description": (definition.cls.__doc__ or "").strip().partition("\n\n")[0],
+        "job_count": len(definition.graph.nodes),
+        "queue": definition.queue or DEFAULT_QUEUE,
+        "runs": runs,
+        "typical": median(times) if times else None,
+        "bars": [(run, round(20 + 80 * (run.seconds or 0) / longest)) for run in reversed(runs)],
+    }

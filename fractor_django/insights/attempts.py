@@ -1,0 +1,74 @@
+"""Throughput and run times, from the rolled-up figures."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from itertools import accumulate
+
+from django.db.models import Sum
+
+from fractor_django.core.report import error_rate
+from fractor_django.models import AttemptFigure
+from fractor_django.store.figures import BUCKETS_PER_DOUBLING
+
+from .periods import Window
+
+_SUMS = {"good": Sum("succeeded"), "bad": Sum("failed")}
+
+
+@dataclass(frozen=True)
+class Throughput:
+    """Attempts in each slot of a window."""
+
+    succeeded: list[int]
+    failed: list[int]
+
+
+@dataclass(frozen=True)
+class JobFigures:
+    """One job's attempts. The percentiles are seconds, and within 10% of the true ones."""
+
+    name: str
+    attempts: int
+    failed: int
+    error_rate: float
+    p50: float
+    p95: float
+    p99: float
+
+
+def throughput(window: Window) -> Throughput:
+    """Count the attempts of every job together."""
+    series = Throughput([0] * window.slots, [0] * window.slots)
+    # Grouping by `start` follows the index, and so needs no sort.
+    rows = AttemptFigure.objects.filter(**window.bounds).values_list("start").annotate(**_SUMS)
+    for start, succeeded, failed in rows:
+        slot = (start - window.start) // window.step
+        series.succeeded[slot] += succeeded
+        series.failed[slot] += failed
+    return series
+
+
+def job_figures(window: Window, names: list[str] | None = None) -> list[JobFigures]:
+    """For the jobs with these stored names, or for all. Those that fail most come first."""
+    rows = AttemptFigure.objects.filter(**window.bounds)
+    if names is not None:
+        rows = rows.filter(name__in=names)
+    histograms: dict[str, dict[int, int]] = defaultdict(dict)
+    failures: dict[str, int] = defaultdict(int)
+    for name, bucket, succeeded, failed in rows.values_list("name", "bucket").annotate(**_SUMS):
+        histograms[name][bucket] = succeeded + failed
+        failures[name] += failed
+    jobs = []
+    for name, histogram in histograms.items():
+        attempts, failed = sum(histogram.values()), failures[name]
+        times = (_percentile(histogram, percent) for percent in (50, 95, 99))
+        jobs.append(JobFigures(name, attempts, failed, error_rate(failed, attempts), *times))
+    return sorted(jobs, key=lambda job: (-job.failed, -job.attempts, job.name))
+
+
+def _percentile(histogram: dict[int, int], percent: int) -> float:
+    buckets, wanted = sorted(histogram), sum(histogram.values()) * percent / 100
+    seen = zip(buckets, accumulate(histogram[bucket] for bucket in buckets), strict=True)
+    bucket = next(bucket for bucket, count in seen if count >= wanted)
+    middle: float = 2 ** ((bucket - 0.5) / BUCKETS_PER_DOUBLING)
+    return middle / 1e6

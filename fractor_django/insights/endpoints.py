@@ -1,0 +1,65 @@
+"""The views that machines read: `health/` and `metrics/`."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from django.conf import settings
+from django.db import transaction
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.utils.crypto import constant_time_compare
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_safe
+from prometheus_client import CONTENT_TYPE_LATEST
+
+from fractor_django.conf import config
+
+from .health import problems
+from .metrics import exposition
+
+View = TypeVar("View", bound=Callable[..., Any])
+
+
+def outside_transactions(view: View) -> View:
+    """Exempt a view from `ATOMIC_REQUESTS`, under which it would hold SQLite's one write lock."""
+    for alias in settings.DATABASES:
+        view = transaction.non_atomic_requests(alias)(view)
+    return view
+
+
+def _for_machines(view: Callable[[HttpRequest], HttpResponse]) -> Callable[..., HttpResponse]:
+    wrapped = outside_transactions(never_cache(require_safe(view)))
+    # What `login_not_required` sets. Importing that would need django.contrib.auth installed.
+    wrapped.login_required = False  # type: ignore[attr-defined]
+    return wrapped
+
+
+@_for_machines
+def health(request: HttpRequest) -> HttpResponse:
+    """200, or 503 with the reasons."""
+    reasons = problems()
+    return JsonResponse(
+        {"healthy": not reasons, "problems": reasons}, status=503 if reasons else 200
+    )
+
+
+@_for_machines
+def metrics(request: HttpRequest) -> HttpResponse:
+    """For staff, and for whoever bears `METRICS_TOKEN`."""
+    if _bears_token(request) or _is_staff(request):
+        return HttpResponse(exposition(), content_type=CONTENT_TYPE_LATEST)
+    return HttpResponse(
+        'Sign in as staff, or send FRACTOR["METRICS_TOKEN"] as a bearer token.\n',
+        status=403,
+        content_type="text/plain",
+    )
+
+
+def _bears_token(request: HttpRequest) -> bool:
+    scheme, _, given = request.headers.get("Authorization", "").partition(" ")
+    token = config().metrics_token
+    return bool(token) and scheme.lower() == "bearer" and constant_time_compare(given, token or "")
+
+
+def _is_staff(request: HttpRequest) -> bool:
+    user = getattr(request, "user", None)
+    return bool(user and user.is_active and user.is_staff)

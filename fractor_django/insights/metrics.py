@@ -1,0 +1,95 @@
+"""The system's state as Prometheus gauges."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from django.db.models import Sum
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from fractor_django.models import FailureFigure
+from fractor_django.models.figures import MINUTE
+from fractor_django.store.survey import by_indexes
+
+from .attempts import job_figures
+from .errors import count_dead_letters
+from .fleet import COUNT_CAP, QueueSummary, fleet
+from .health import problems_of
+from .periods import Window
+
+_CAPPED = f"Counting stops at {COUNT_CAP}."
+_OF_QUEUES: dict[str, tuple[str, Callable[[QueueSummary], float]]] = {
+    "size": (f"Unfinished items that are not running. {_CAPPED}", lambda queue: queue.size),
+    "ready": (f"Items that could start now. {_CAPPED}", lambda queue: queue.ready),
+    "running": ("Items that a supervisor has claimed.", lambda queue: queue.running),
+    "latency_seconds": ("The age of the oldest ready item.", lambda queue: queue.latency),
+    "paused": ("1 if it is paused.", lambda queue: queue.paused),
+    "unattended": ("1 if it has work and no live supervisor.", lambda queue: queue.unattended),
+}
+
+
+def exposition() -> bytes:
+    """Every metric, in Prometheus's text format."""
+    registry = CollectorRegistry()
+    registry.register(_Gauges())
+    with by_indexes():
+        return generate_latest(registry)
+
+
+class _Gauges(Collector):
+    def collect(self) -> Iterator[Metric]:
+        yield from _present()
+        yield from _last_minutes()
+
+
+def _present() -> Iterator[Metric]:
+    now = fleet()
+    live = [each for each in now.supervisors if each.live]
+    for name, (text, read) in _OF_QUEUES.items():
+        yield _gauge(f"queue_{name}", text, ["queue"], [(q.name, read(q)) for q in now.queues])
+    yield _gauge("problems", "Reasons that health/ gives.", [], [(len([*problems_of(now)]),)])
+    yield _gauge("dead_letters", f"Dead letters. {_CAPPED}", [], [(count_dead_letters(COUNT_CAP),)])
+    yield _gauge("supervisors", "Live supervisors.", [], [(len(live),)])
+    yield _gauge(
+        "supervisor_memory_bytes",
+        "Resident memory of a supervisor and its processes.",
+        ["supervisor", "host"],
+        [(str(each.state.pk), each.state.host, each.state.memory_bytes) for each in live],
+    )
+
+
+def _last_minutes() -> Iterator[Metric]:
+    # Gauges, since old figures are deleted and a counter must never fall.
+    window = Window.last(5 * MINUTE)
+    window = replace(window, end=window.end - MINUTE)
+    jobs = job_figures(window)
+    yield _gauge(
+        "attempts_5m",
+        "Attempts in the last five whole minutes.",
+        ["name", "outcome"],
+        [(job.name, "succeeded", job.attempts - job.failed) for job in jobs]
+        + [(job.name, "failed", job.failed) for job in jobs],
+    )
+    yield _gauge(
+        "run_time_5m_seconds",
+        "Run time of the attempts in the last five whole minutes.",
+        ["name", "percentile"],
+        [(job.name, rank, getattr(job, f"p{rank}")) for job in jobs for rank in ("50", "95", "99")],
+    )
+    yield _gauge(
+        "errors_5m",
+        "Failed attempts in the last five whole minutes.",
+        ["name", "category", "severity"],
+        FailureFigure.objects.filter(**window.bounds)
+        .values_list("name", "error_category", "error_severity")
+        .annotate(Sum("failed")),
+    )
+
+
+def _gauge(name: str, text: str, labels: list[str], rows: Iterable[tuple[Any, ...]]) -> Metric:
+    family = GaugeMetricFamily(f"fractor_{name}", text, labels=labels)
+    for *values, number in rows:
+        family.add_metric(values, float(number))
+    return family

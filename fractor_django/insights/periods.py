@@ -1,0 +1,74 @@
+"""How finely figures are kept as they age, and the windows of time that can be read from them."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import partial
+from itertools import pairwise
+
+from django.db.models import BigIntegerField, ExpressionWrapper, F
+
+from fractor_django.engine.chores import Chore, extra_chores
+from fractor_django.models.figures import DAY, HOUR, MINUTE
+from fractor_django.store import compaction
+from fractor_django.store.connect import database, transact
+
+#: For each length of period, how far back it can be read.
+REACH = {MINUTE: HOUR, HOUR: DAY, 6 * HOUR: 30 * DAY}
+LONGEST = max(REACH.values())
+
+
+@dataclass(frozen=True)
+class Window:
+    """From `start` to `end`, in seconds since 1970, in slots of `step` seconds."""
+
+    start: int
+    end: float
+    step: int
+
+    @classmethod
+    def last(cls, seconds: float) -> "Window":
+        """The last `seconds`, widened to start with a whole period."""
+        if not 0 < seconds <= LONGEST:
+            raise ValueError(f"A window must be over 0 and at most {LONGEST // DAY} days long.")
+        step = min(step for step, reach in REACH.items() if seconds <= reach)
+        now = database().now()
+        return cls(int((now - seconds) // step * step), now, step)
+
+    @property
+    def slots(self) -> int:
+        """How many slots it has. The last is still filling."""
+        return int((self.end - self.start) // self.step) + 1
+
+    @property
+    def slot(self) -> ExpressionWrapper:  # type: ignore[type-arg]
+        """In a query of figures: the number of a row's slot."""
+        return ExpressionWrapper((F("start") - self.start) / self.step, BigIntegerField())
+
+    @property
+    def bounds(self) -> dict[str, int]:
+        """The filter that picks its figures."""
+        return {"start__gte": self.start, "start__lt": self.start + self.slots * self.step}
+
+    def time_of(self, slot: int) -> datetime:
+        """When that slot begins."""
+        return datetime.fromtimestamp(self.start + slot * self.step, UTC)
+
+
+def compact() -> bool:
+    """Merge and delete a page of each kind of old figure. True if there is more to do."""
+    now, counts = database().now(), []
+    # Two periods more than the reach: a window starts with a whole one, and takes time to read.
+    before = {span: now - reach - 2 * span for span, reach in REACH.items()}
+    for table in compaction.TABLES:
+        for span, into in pairwise(REACH):
+            merge = partial(compaction.merge, table=table, span=span, into=into)
+            counts.append(transact(partial(merge, before=before[span])))
+        counts.append(transact(partial(compaction.forget, table=table, before=before[max(REACH)])))
+    return compaction.PAGE in counts
+
+
+def add_chore() -> None:
+    """Have every supervisor compact the figures."""
+    chore = Chore("compact old figures", MINUTE, compact)
+    if chore not in extra_chores:
+        extra_chores.append(chore)

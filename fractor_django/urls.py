@@ -1,0 +1,11 @@
+"""`path("fractor/", include("fractor_django.urls"))` adds `health/` and `metrics/`."""
+
+from django.urls import path
+
+from .insights import endpoints
+
+app_name = "fractor"
+urlpatterns = [
+    path("health/", endpoints.health, name="health"),
+    path("metrics/", endpoints.metrics, name="metrics"),
+]

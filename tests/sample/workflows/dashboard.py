@@ -1,0 +1,91 @@
+"""Workflows for the dashboard's pages: one of forty jobs, and one with many kinds of argument."""
+
+import random
+from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal
+from enum import Enum
+
+from fractor_django import Workflow, job
+from tests.sample import trace
+
+
+def _warehouse_jobs():
+    chance, jobs, earlier = random.Random(7), {}, []
+    stages = {"extract": 6, "clean": 6, "join": 5, "model": 6, "check": 6, "mart": 5, "export": 5}
+    for stage, size in stages.items():
+        names = [f"{stage}_{topic}" for topic in _TOPICS[:size]]
+        for at, name in enumerate(names):
+            near = earlier[-1][max(0, at - 1) : at + 2] if earlier else []
+            needs = chance.sample(near, min(len(near), chance.randint(1, 2)))
+            if len(earlier) > 2 and chance.random() < 0.15:
+                needs.append(chance.choice(earlier[-3]))
+            jobs[name] = job(needs=needs)(_step(name))
+        earlier.append(names)
+    return jobs | {"announce": job(needs=earlier[-1])(_step("announce"))}
+
+
+def _step(name):
+    def step(self, ctx):
+        if name == self.broken:
+            raise KeyError("region")
+        return {"rows": 100 * len(name)}
+
+    return step
+
+
+_TOPICS = ("orders", "customers", "stock", "refunds", "subscription_events", "visits")
+
+Warehouse = type(Workflow)(
+    "Warehouse",
+    (Workflow,),
+    {"__module__": __name__, "__annotations__": {"broken": str}, "broken": "", **_warehouse_jobs()},
+)
+
+
+class Speed(Enum):
+    SLOW = 1
+    FAST = 2
+
+
+@dataclass
+class Address:
+    town: str
+    door: int
+
+
+class Shipment(Workflow):
+    """Takes an argument of each kind that the start form knows."""
+
+    parcels: list[str]
+    on: date
+    to: Address
+    note: str | None
+    speed: Speed = Speed.SLOW
+    insured: bool = True
+    value: Decimal = Decimal(1)
+    count: int = 3
+    api_key: str = "default-secret"
+
+    @job
+    def send(self, ctx) -> int:
+        return len(self.parcels)
+
+
+class Watched(Workflow):
+    """Waits at the topic's gate between its two maps."""
+
+    topic: str
+
+    @job(each=lambda ctx: range(3))
+    def first(self, ctx) -> int:
+        return ctx.each_value
+
+    @job(needs=first)
+    def middle(self, ctx) -> str:
+        trace.pass_gate(self.topic)
+        return "through the gate"
+
+    @job(needs=middle, each=lambda ctx: range(4))
+    def last(self, ctx) -> int:
+        return ctx.each_value
