@@ -85,6 +85,7 @@ class DurableSupervisor:
             # The children start while the database is being asked.
             self._loop.turn(0)
             self._presence.arrive()
+            database().connection.close()
             for thread in (*threads, self.courier):
                 thread.start()
             while not (self.stopped or self._mailbox.out_of_work):

@@ -33,8 +33,8 @@ def _free_port():
         return server.getsockname()[1]
 
 
-def _folder():
-    folder = Path(tempfile.mkdtemp(prefix="fractor-server-"))
+def _folder(parent=None):
+    folder = Path(tempfile.mkdtemp(prefix="fractor-server-", dir=parent))
     shutil.chown(folder, USER or getpass.getuser())
     return folder
 
@@ -48,9 +48,9 @@ def _answers(port):
 
 
 class PostgresServer:
-    def __init__(self):
+    def __init__(self, parent=None):
         self._pg_ctl, initdb = require("pg_ctl"), require("initdb")
-        self.folder, self.port = _folder(), _free_port()
+        self.folder, self.port = _folder(parent), _free_port()
         self._run(initdb, "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-sync")
         self.start()
 

@@ -1,13 +1,13 @@
 """Databases that restart, are locked, fill up, sit behind a pooler, or hold a great deal."""
 
-import resource
+import re
+import shutil
 import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import closing, suppress
+from contextlib import closing
 
-import psutil
 import pytest
 from django.db import connection
 
@@ -138,7 +138,7 @@ def test_sqlite_takes_many_writers_and_an_outside_lock_past_the_lease(
     audit.drained()
     assert audit.states() == {"succeeded": 1200}
     assert sorted(number for number, _ in trace.notes(topic)) == list(range(600))
-    assert Entry.objects.count() == 400
+    assert Entry.objects.count() == 600
     assert not Failure.objects.exists()
     assert all(worker.stop() == 0 and "locked" not in worker.output for worker in workers)
 
@@ -230,13 +230,15 @@ def test_a_million_paused_delayed_and_held_items_add_nothing_to_a_claim(transact
     small = cost_of_a_claim()
     # The planner's statistics are those of the empty table.
     database().execute("ANALYZE fractor_item")
-    faults.Errand.enqueue_many([None] * 333_334, queue="held")
-    WorkItem.objects.filter(queue="held").update(state="blocked", held_by="a key")
+    database().execute(
+        """WITH RECURSIVE series (n) AS (
+               SELECT 1 UNION ALL SELECT n + 1 FROM series WHERE n < 333334)
+           INSERT INTO fractor_item (name, queue, priority, state, created_at, due_at, held_by)
+           SELECT 'sample.Errand', 'held', 2, 'blocked', 0, 0, 'a key' FROM series"""
+    )
     faults.Errand.enqueue_many([None] * 333_333, queue="paused")
     faults.Errand.enqueue_many([None] * 333_333, queue="delayed", delay=3600)
-    # The first scan marks the index entries of the updated rows as dead.
-    cost_of_a_claim()
-    assert min(cost_of_a_claim(), cost_of_a_claim()) < 5 * small + 1500
+    assert cost_of_a_claim() < 4 * small
 
 
 @pytest.mark.slow
@@ -256,35 +258,17 @@ def test_work_goes_on_under_an_old_snapshot_and_claims_recover_after_it(
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(300)
-def test_a_full_disk_is_waited_out(own_server, start_worker, topic):
-    """A limit on file size stands in for the disk: writes past it fail as on a full one."""
+def test_a_full_disk_is_waited_out(on_a_small_disk, start_worker, topic):
     worker = start_worker("--processes", "1")
-    assert faults.Errand.enqueue().wait(30).success
-    Queue().pause()
-    faults.Bulky.enqueue_many([2_000_000] * 20)
-    root = psutil.Process(own_server.pid if own_server else worker.pid)
-
-    def limit_files(size):
-        for process in (root, *root.children()):
-            with suppress(psutil.NoSuchProcess):
-                process.rlimit(resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
-
-    gate = faults.Errand.enqueue(topic, priority="high")
-    Queue().resume()
+    faults.Errand.enqueue(topic)
+    faults.Bulky.enqueue_many([1_000_000] * 20)
     until(lambda: trace.notes(topic))
-    limit_files(1_000_000)
+    filler = on_a_small_disk / "filler"
+    filler.write_bytes(bytes(shutil.disk_usage(on_a_small_disk).free))
     trace.open_gate(topic)
-    until(lambda: "Waiting for the database" in worker.output)
-    if own_server:
-        # A server that cannot write its log of changes stops, and has to be started again.
-        with suppress(subprocess.CalledProcessError):
-            own_server.crash()
-        own_server.start()
-        connection.close()
-    else:
-        limit_files(resource.RLIM_INFINITY)
+    until(lambda: re.search("disk is full|No space left", worker.output))
+    filler.unlink()
     audit.drained()
-    assert audit.states() == {"succeeded": 22}
-    assert gate.wait(0).success
+    assert audit.states() == {"succeeded": 21}
+    assert len(trace.notes(topic)) == 1
     assert worker.stop() == 0

@@ -2,6 +2,7 @@
 
 import json
 import os
+import select
 import time
 from contextlib import contextmanager
 
@@ -36,7 +37,8 @@ def is_open(topic):
 
 def pass_gate(topic):
     while not is_open(topic):
-        time.sleep(0.005)
+        # Under libfaketime, time.sleep raises.
+        select.select([], [], [], 0.005)
 
 
 @contextmanager
