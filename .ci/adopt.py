@@ -1,0 +1,66 @@
+"""Follows the README's "Add it to your project" in the current folder, and checks the outcome."""
+
+import os
+import re
+import subprocess
+import sys
+from importlib import import_module, invalidate_caches
+from pathlib import Path
+from urllib.parse import urlsplit
+
+HEADING = "## Add it to your project\n"
+
+
+def shell(script: str) -> None:
+    subprocess.run(["bash", "-euc", script], check=True)
+
+
+def follow(section: str) -> None:
+    """A shell block is run. A Python block is added to the file that its first line names."""
+    (_, install), *blocks = re.findall(r"^```(\w+)\n(.*?)^```", section, re.MULTILINE | re.DOTALL)
+    shell(install)
+    shell(find(r"`(django-admin startproject [^`]+)`", section))
+    for language, code in blocks:
+        if language == "python":
+            with Path(find(r"\A# (\S+)", code)).open("a") as file:
+                file.write(code)
+        else:
+            shell(code)
+
+
+def verify(dashboard: str) -> None:
+    invalidate_caches()
+    sys.path.insert(0, os.getcwd())
+    os.environ["DJANGO_SETTINGS_MODULE"] = "mysite.settings"
+    import_module("django").setup()
+    from django.contrib.auth.models import User
+    from django.contrib.staticfiles import finders
+    from django.test import Client
+
+    import fractor_django
+    from fractor_django.models import WorkflowRun
+
+    assert Path(fractor_django.__file__).is_relative_to(sys.prefix), fractor_django.__file__
+    run = WorkflowRun.objects.get()
+    assert (run.state, run.output["total"]) == ("succeeded", 14), run.state
+    client = Client(headers={"host": "127.0.0.1"})
+    client.force_login(User.objects.create_superuser("admin"))
+    for path in (dashboard, f"{dashboard}workflowrun/{run.pk}/change/"):
+        response = client.get(path, follow=True)
+        assert response.status_code == 200, (path, response.status_code)
+        assets = re.findall(r'"/static/([^"?#]+)', response.text)
+        assert any(asset.startswith("fractor_django/") for asset in assets), (path, assets)
+        assert all(map(finders.find, assets)), (path, assets)
+    assert "SumSquares" in response.text
+
+
+def find(pattern: str, text: str) -> str:
+    found = re.search(pattern, text)
+    assert found, f"The README lacks {pattern}"
+    return found[1]
+
+
+if __name__ == "__main__":
+    section = Path(sys.argv[1]).read_text().split(HEADING)[1].split("\n## ")[0]
+    follow(section)
+    verify(urlsplit(find(r"<(http://127[^>]+)>", section)).path)
