@@ -34,6 +34,8 @@ INSTALLED_APPS = [
     "django.contrib.staticfiles",
     "fractor_django",
     "project.customers",
+    "project.orders",
+    "project.reports",
     "project.showcase",
 ]
 
