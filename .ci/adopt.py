@@ -36,6 +36,7 @@ def verify(dashboard: str) -> None:
     from django.contrib.auth.models import User
     from django.contrib.staticfiles import finders
     from django.test import Client
+    from django.urls import reverse
 
     import fractor_django
     from fractor_django.models import WorkflowRun
@@ -45,8 +46,8 @@ def verify(dashboard: str) -> None:
     assert (run.state, run.output["total"]) == ("succeeded", 14), run.state
     client = Client(headers={"host": "127.0.0.1"})
     client.force_login(User.objects.create_superuser("admin"))
-    for path in (dashboard, f"{dashboard}workflowrun/{run.pk}/change/"):
-        response = client.get(path, follow=True)
+    for path in (dashboard, reverse("admin:fractor_django_workflowrun_change", args=[run.pk])):
+        response = client.get(path)
         assert response.status_code == 200, (path, response.status_code)
         assets = re.findall(r'"/static/([^"?#]+)', response.text)
         assert any(asset.startswith("fractor_django/") for asset in assets), (path, assets)

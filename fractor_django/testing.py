@@ -20,7 +20,7 @@ from .registry import registry
 from .store import timers
 from .store.claim import Claimant, claim, ready_queues
 from .store.connect import database
-from .store.outcomes import Claim, Ending, Failed, Outcome
+from .store.outcomes import Claim, Ending, Failed, Outcome, Released
 from .store.record import record
 from .store.waits import skip_next_wait
 from .workflow.states import ItemState, RunState
@@ -58,7 +58,7 @@ def drain(
             with _as_if_committed(), database().transaction():
                 record(database(), [ending], presence.claimant.id)
             _reraise(performer, outcome, raise_errors)
-            steps += 1
+            steps += not isinstance(outcome, Released)
             if steps > most:
                 raise RuntimeError(
                     f"drain() has taken over {most:,} steps, the last for {taken.name}. "

@@ -100,6 +100,16 @@ def test_the_backstop_wakes_nobody_for_an_empty_or_a_paused_queue():
     assert not OrmQ.objects.exists()
 
 
+@pytest.mark.parametrize(
+    ("state", "wait", "wakes"), [("scheduled", 3600, 0), ("scheduled", 10, 1), ("running", 0, 1)]
+)
+def test_the_backstop_wakes_for_a_near_retry_or_a_lost_burst(state, wait, wakes):
+    Echo.enqueue(queue="elsewhere", delay=wait)
+    WorkItem.objects.update(queue="reports", state=state, claim=1)
+    cluster.backstop()
+    assert OrmQ.objects.count() == wakes
+
+
 @pytest.mark.slow
 def test_a_real_cluster_on_redis_works_the_queue(redis_server, start, with_django_q, topic):
     options = {"redis": redis_server, "workers": 1, "timeout": 2, "retry": 6, "scheduler": False}

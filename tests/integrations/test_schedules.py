@@ -140,6 +140,15 @@ def test_intervals_catch_up_once_and_a_row_for_one_run_goes(host):
     ]
 
 
+def test_many_due_rows_are_fired_in_turns(monkeypatch):
+    monkeypatch.setattr(scheduler, "MOST_AT_ONCE", 2)
+    for number in range(3):
+        operator_row("sample.Double", args=str(number), next_run=at("2020-01-01T00:00Z"))
+    started = scheduler.Scheduler()
+    assert (started.tick(), len(enqueued(Double))) == (True, 2)
+    assert (started.tick(), len(enqueued(Double))) == (False, 3)
+
+
 @pytest.mark.parametrize(
     ("func", "fields", "complaint"),
     [

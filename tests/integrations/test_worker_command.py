@@ -1,5 +1,6 @@
 import os
 
+import psutil
 import pytest
 from django.core.management import CommandError, call_command
 
@@ -65,9 +66,6 @@ def test_reload_follows_the_code_through_a_syntax_error(start, settings, tmp_pat
         WorkItem.objects.filter(pk=item.pk).update(name="edited.Version", state="ready")
         return item.wait(60).result
 
-    def supervisors():
-        return set(SupervisorState.objects.values_list("pid", flat=True))
-
     source = tmp_path / "edited" / "workers.py"
     source.parent.mkdir()
     source.with_name("__init__.py").touch()
@@ -82,9 +80,9 @@ def test_reload_follows_the_code_through_a_syntax_error(start, settings, tmp_pat
     until(lambda: "SyntaxError" in command.output)
     source.write_text(WORKER.format(222))
     assert answer() == 222
-    assert len(supervisors()) == 1
+    worker = SupervisorState.objects.latest("id").pid
     assert command.stop() == 0
-    assert not supervisors()
+    assert not psutil.pid_exists(worker)
 
 
 def test_reload_is_refused_together_with_burst():

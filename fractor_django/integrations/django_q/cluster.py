@@ -16,11 +16,10 @@ from django_q.models import Schedule
 from django_q.signals import post_spawn
 from django_q.tasks import async_task
 
-from fractor_django.core.queue import Queue
 from fractor_django.integrations.configured import cluster_queues
 from fractor_django.integrations.schedules.scheduler import Scheduler
-from fractor_django.models import SupervisorState
-from fractor_django.store import supervisors
+from fractor_django.models import SupervisorState, WorkItem
+from fractor_django.store import supervisors, timers
 from fractor_django.store.claim import Claimant
 from fractor_django.store.connect import database
 from fractor_django.store.database import Database, readied_listeners
@@ -49,8 +48,7 @@ def burst(queue: str, sent_at: float) -> None:
     sleep(min(max(sent_at + QUIET_SECONDS - database().now(), 0), QUIET_SECONDS))
     if not _needs_a_burst(queue):
         return
-    # Brokers deliver a task again after `retry`.
-    seconds = min(LONGEST_BURST, max(SHORTEST_BURST, Conf.RETRY / 2))
+    seconds, began = _burst_seconds(), monotonic()
     command = [sys.executable, "-m", "django", "fractor_worker", "--burst", "--processes=1"]
     subprocess.run(
         [*command, f"--queues={queue}", f"--max-time={seconds}"],
@@ -62,7 +60,8 @@ def burst(queue: str, sent_at: float) -> None:
         stdin=subprocess.DEVNULL,
         check=True,
     )
-    if _needs_a_burst(queue):
+    # A burst that ended early has left only what it cannot run, such as code that it lacks.
+    if monotonic() - began >= seconds and _needs_a_burst(queue):
         _send(queue)
 
 
@@ -71,17 +70,35 @@ def backstop() -> None:
     if not cluster_queues():
         Schedule.objects.filter(name=BACKSTOP).delete()
         return
-    Scheduler().tick()
+    scheduler = Scheduler()
+    while scheduler.tick():
+        pass
     for queue in filter(_needs_a_burst, cluster_queues()):
         _send(queue)
 
 
+def _burst_seconds() -> float:
+    # Brokers deliver a task again after `retry`.
+    return min(LONGEST_BURST, max(SHORTEST_BURST, float(Conf.RETRY) / 2))
+
+
 def _needs_a_burst(queue: str) -> bool:
+    """A burst holds a process of the cluster, so none is started only to wait."""
     if not supervisors.has_work(database(), Claimant(0), [queue]):
         return False
-    # Unless something is ready, one burst is enough to wait for what runs, retries or is held.
+    items = WorkItem.objects.filter(queue=queue)
+    if items.filter(state="ready").exists():
+        return True
+    if _is_served(queue):
+        return False
+    wait = timers.seconds_until_due(database())
+    orphaned = items.filter(state="running").exists()
+    return orphaned or (wait is not None and wait < _burst_seconds())
+
+
+def _is_served(queue: str) -> bool:
     now = database().now()
-    return Queue(queue).latency() > 0 or not any(
+    return any(
         queue in (pool["queues"] or [queue])
         for each in SupervisorState.objects.filter(only_run_id=None)
         if each.heartbeat_at.timestamp() + each.lease > now

@@ -31,6 +31,7 @@ logger = logging.getLogger("fractor_django")
 POLL_SECONDS = 1.0
 # A row that could not fire stays due, and is tried again this often or when it is edited.
 RETRY_SECONDS = 60.0
+MOST_AT_ONCE = 200
 
 
 def start() -> None:
@@ -54,9 +55,9 @@ class Scheduler:
         self._synced = False
         self._resting: dict[tuple[Any, ...], float] = {}
 
-    def tick(self) -> None:
-        """Fire what is due."""
-        now = database_time()
+    def tick(self) -> bool:
+        """Fire what is due. True if some is left, so that the other chores get their turns."""
+        now, fired = database_time(), 0
         if not self._synced:
             self._sync(now)
             self._synced = True
@@ -65,6 +66,9 @@ class Scheduler:
             content = tuple(getattr(row, field.attname) for field in Schedule._meta.fields)
             if content in self._resting or self._is_declared_elsewhere(row):
                 continue
+            if fired == MOST_AT_ONCE:
+                return True
+            fired += 1
             try:
                 self._fire(row.pk, now)
             except (OperationalError, InterfaceError):
@@ -72,6 +76,7 @@ class Scheduler:
             except Exception as error:
                 logger.error("Schedule #%d (%r) cannot fire: %s", row.pk, row.func, error)
                 self._resting[content] = monotonic() + RETRY_SECONDS
+        return False
 
     def _sync(self, now: datetime) -> None:
         now = now.astimezone(timezone.get_default_timezone())
