@@ -59,12 +59,13 @@ def verify(jobs: int) -> None:
 
 
 def until(condition: Callable[[], object], what: str, seconds: float = PATIENCE_SECONDS) -> None:
-    """Poll until `condition()` is true."""
-    deadline = time.monotonic() + seconds
+    """Poll until `condition()` is true. A long wait polls less, to leave the CPU to the workers."""
+    began = time.monotonic()
     while not condition():
-        if time.monotonic() > deadline:
+        waited = time.monotonic() - began
+        if waited > seconds:
             raise TrialFailed(f"Waited {seconds} s for {what}.")
-        time.sleep(POLL_SECONDS)
+        time.sleep(max(POLL_SECONDS, waited / 200))
 
 
 def _open() -> mmap.mmap:

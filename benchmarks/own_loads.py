@@ -1,4 +1,4 @@
-"""The loads that only our side runs. Those of the wide suite give seconds for each of their parts."""
+"""The loads that only our side runs. Those of the wide suite give seconds for each part."""
 
 import io
 import json
@@ -12,6 +12,7 @@ from django.core.management import call_command
 from django.db import connection
 from django.db.models import F
 
+from fractor_django import Queue
 from fractor_django.models import DeadLetter, WorkItem
 from fractor_django.store.prune import prune as prune_pages
 from project.customers.models import Customer
@@ -62,7 +63,14 @@ def no_ops(system: System, size: int) -> Figures:
 
 def atomic(system: System, size: int) -> Figures:
     """Jobs that each insert a row."""
-    figures = _backlog(system, workers.Atomic, size)
+    # On SQLite one that waited for the other process would hold the write lock against it.
+    first, queue = warm_up(system), Queue("default")
+    queue.pause()
+    workers.Atomic.enqueue_many(range(first, first + size))
+    began = time.monotonic()
+    queue.resume()
+    figures = {"work": system.finish(first + size - 1, system.has_finished) - began}
+    system.verify(first + size)
     expect("inserted rows", Customer.objects.count(), size)
     return figures
 

@@ -80,7 +80,7 @@ ROWS = {
     ),
     "enqueue": _against_huey("One enqueue, one commit", "jobs/s", 2000, 1),
     "latency": _against_huey("Enqueue to start when idle, p50", "ms", 60, 1),
-    "idle": _alone("CPU when idle", "% of a core", 3, 2, fewest=1),
+    "idle": _alone("CPU when idle", "% of a core", 4, 2, fewest=1),
     "chain": _against_huey("A step of a 50-job chain", "ms", 500, 1, fewest=50),
     "fan_out": _against_huey("A fan-out and join", "ms", 2000, 10),
     "cpu": _alone("Jobs of 1 ms CPU", "x ideal", 3000, 1.10),
