@@ -88,14 +88,12 @@ class Caller:
         self._attempts.close()
 
     @contextmanager
-    def off_the_clock(self, needed: bool = True) -> Iterator[None]:
-        if needed:
-            self._set_clock(False)
+    def off_the_clock(self) -> Iterator[None]:
+        self._set_clock(False)
         try:
             yield
         finally:
-            if needed:
-                self._set_clock(True)
+            self._set_clock(True)
 
     def _construct(self, worker: type[Worker[Any, Any]]) -> Worker[Any, Any]:
         with self.off_the_clock():

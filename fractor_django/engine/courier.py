@@ -81,6 +81,7 @@ class Courier(threading.Thread):
         mailbox = self._mailbox
         closing = mailbox.closing
         mailbox.hush()
+        db.dedicate()
         while mailbox.endings:
             self._unrecorded += mailbox.endings.popleft()
         while closing and mailbox.deliveries:

@@ -109,7 +109,7 @@ class Performer:
     def _call_atomically(self, ctx: JobContext, call: Call) -> str | WorkResult[Any]:
         try:
             if self.transaction is None:
-                with self._caller.off_the_clock(ctx.routine.timeout is not None):
+                with self._caller.off_the_clock():
                     self.transaction = SharedTransaction()
         except (OperationalError, InterfaceError):
             return raised(RetryLater(_DATABASE_AWAY.wait))

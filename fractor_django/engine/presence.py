@@ -4,6 +4,7 @@ import json
 import os
 import socket
 import tempfile
+import threading
 import uuid
 from collections.abc import Sequence
 from contextlib import suppress
@@ -31,6 +32,8 @@ class Presence:
         self._lock_path = _lock_directory() / f"fractor-{uuid.uuid4().hex}.lock"
         self._lock = FileLock(self._lock_path, thread_local=False)
         self._in_contact_since = self._last_beat = monotonic()
+        self._row_lock = threading.Lock()
+        self._signed_out = False
 
     def arrive(self) -> None:
         self._lock.acquire()
@@ -38,8 +41,10 @@ class Presence:
 
     def beat(self) -> None:
         if not supervisors.beat(database(), self.claimant.id, _memory_bytes()):
-            self._register()
-            self.losses += 1
+            with self._row_lock:
+                if not self._signed_out:
+                    self._register()
+                    self.losses += 1
         now = monotonic()
         if now - self._last_beat > config().lease / 2:
             self._in_contact_since = now
@@ -55,7 +60,9 @@ class Presence:
             self._lock_path.unlink(missing_ok=True)
 
     def sign_out(self) -> None:
-        supervisors.remove(database(), self.claimant.id)
+        with self._row_lock:
+            self._signed_out = True
+            supervisors.remove(database(), self.claimant.id)
         self._lock_path.unlink(missing_ok=True)
 
     def remove_if_lost(self, peer: Peer) -> bool:

@@ -1,7 +1,7 @@
 """One pool of a supervisor: turns claims into tasks, and finished tasks into endings."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
 from time import monotonic
 
@@ -9,6 +9,7 @@ from fractor_django.conf import PoolSettings
 from fractor_django.core.durations import optional_seconds
 from fractor_django.pool.inheritance import inherited_setup
 from fractor_django.pool.loop import Loop
+from fractor_django.pool.pace import CHUNK_SECONDS
 from fractor_django.pool.pool import Pool
 from fractor_django.pool.task import Lost, Task
 from fractor_django.registry import registry
@@ -25,6 +26,9 @@ logger = logging.getLogger("fractor_django")
 
 # Fast work is claimed this many chunks ahead of each slot, to keep it busy during a commit.
 CHUNKS_AHEAD = 6
+AHEAD_SECONDS = CHUNKS_AHEAD * CHUNK_SECONDS
+# A chunk of atomic jobs ends in a commit, and a crash in it repeats none of their writes.
+ATOMIC_STRETCH = 4
 # A claim that has not started by then goes back, for a supervisor that has a free slot.
 UNSTARTED_SECONDS = 0.1
 START_SECONDS = 120.0
@@ -56,7 +60,10 @@ class Station:
             start_timeout=START_SECONDS,
             on_start_failure=on_start_failure,
         )
-        self.order = Order(settings.queues, settings.processes * settings.threads, self._per_lane)
+        self.order = Order(settings.queues, settings.processes * settings.threads, self._per_slot)
+        self.pool.pace.stretch.update(
+            (name, ATOMIC_STRETCH) for name, routine in registry.routines.items() if routine.atomic
+        )
         self._received = 0
         self._cautious = False
 
@@ -86,13 +93,7 @@ class Station:
 
     def ask_for_work(self) -> bool:
         """Return whether it wants more than it had asked for."""
-        backlog = self.pool.backlog
-        waiting_to_be_alone = bool(backlog) and backlog[0].alone
-        # Were this supervisor lost, whatever it held of `crashes=0` work would be dead.
-        demand = (
-            0 if waiting_to_be_alone else self.pool.demand(0 if self._cautious else CHUNKS_AHEAD)
-        )
-        before, self.order.wanted = self.order.wanted, self._received + demand
+        before, self.order.wanted = self.order.wanted, self._received + self._demand()
         return self.order.wanted > before
 
     def has_idle_slot(self) -> bool:
@@ -127,8 +128,28 @@ class Station:
     def give_back(self, wanted: Callable[[Task], bool] = lambda task: True) -> list[Ending]:
         return [Ending(task.tag, Released()) for task in self.pool.withdraw(wanted)]
 
-    def _per_lane(self, name: str) -> int:
-        return max(1, self.pool.pace.chunk_size(name) * CHUNKS_AHEAD)
+    def _demand(self) -> int:
+        pool, now = self.pool, monotonic()
+        if pool.backlog and pool.backlog[0].alone:
+            return 0
+        # Were this supervisor lost, whatever it held of `crashes=0` work would be dead.
+        per_slot = 1 if self._cautious else self._per_slot(pool.last_kind)
+        room = idle = 0
+        for child in pool.children:
+            if child.ready and not (child.retiring or child.isolating):
+                for slot in child.slots:
+                    idle += not (slot.tasks or slot.open_chunks)
+                    if not slot.tasks or now - slot.since < AHEAD_SECONDS * 2:
+                        room += max(0, per_slot - len(slot.tasks))
+        # A slot that is idle beside a backlog can use none of it: those maps' lanes are full.
+        return max(idle, room - len(pool.backlog))
+
+    def _per_slot(self, kind: Hashable) -> int:
+        """How many items a slot should have in hand, the running one included."""
+        pace = self.pool.pace
+        if chunk := pace.chunk_size(kind):
+            return chunk * (CHUNKS_AHEAD // 2 if kind in pace.stretch else CHUNKS_AHEAD) + 1
+        return 1 + int(AHEAD_SECONDS / max(pace.mean_seconds(kind), CHUNK_SECONDS))
 
 
 def _stale(task: Task, cutoff: float) -> bool:

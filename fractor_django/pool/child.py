@@ -51,11 +51,12 @@ class Channel:
         self.chunked = False
         #: While true, results count only if `Handler.end_chunk` returns true.
         self.holding = False
+        self.started = 0.0
 
     def set_clock(self, running: bool) -> None:
-        """Stop the current task's timeout, or start it anew."""
+        """Stop the current task's clock, for its timeout and its duration, or start it anew."""
         self.send(wire.CLOCK, running)
-        self.ring()
+        self.started = monotonic()
 
     def send(self, kind: int, body: Any = None) -> None:
         self.write(wire.frame((kind, monotonic(), 0.0, body)))
@@ -161,15 +162,15 @@ def _serve(factory: HandlerFactory, ends: SlotEnds, inbox: BinaryIO, channel: Ch
 def _run_chunk(handler: Handler, payloads: list[Any], tickets: Semaphore, channel: Channel) -> None:
     run, take_ticket, write, frame = handler.run, tickets.acquire, channel.write, wire.frame
     channel.chunked = len(payloads) > 1
-    started = monotonic()
+    channel.started = monotonic()
     for payload in payloads:
         if not take_ticket(False):
             break
         outcome = run(payload)
         ended = monotonic()
         kind = wire.HELD if channel.holding else wire.RESULT
-        waited = write(frame((kind, ended, ended - started, outcome)))
-        started = monotonic() if waited else ended
+        waited = write(frame((kind, ended, ended - channel.started, outcome)))
+        channel.started = monotonic() if waited else ended
     channel.send(wire.CHUNK_END, handler.end_chunk())
     channel.ring()
 

@@ -6,7 +6,7 @@ from time import monotonic
 
 from . import wire
 from .loop import Loop
-from .pace import STALL_SECONDS, Pace
+from .pace import Pace
 from .process import Child
 from .slot import Slot
 from .task import Task
@@ -74,7 +74,7 @@ class Feeder:
             or task.unchunked
             or task.group != slot.group
             or not self._pace.chunk_size(task.kind)
-            or monotonic() - (slot.since or 0) > STALL_SECONDS
+            or monotonic() - slot.since > self._pace.stall_seconds(task.kind)
         ):
             return False
         if task.group is None:

@@ -57,7 +57,7 @@ class Pool:
         self._max_memory_mb = max_memory_mb
         self._start_timeout, self._on_start_failure = start_timeout, on_start_failure
         self._finished: list[Task] = []
-        self._last_kind: Hashable = None
+        self.last_kind: Hashable = None
         self._start_failures = 0
         self._next_start = self._next_inspection = 0.0
         loop.pools.append(self)
@@ -79,7 +79,7 @@ class Pool:
 
     def demand(self, chunks_ahead: int = 3) -> int:
         """How many more tasks it can use now: one per idle slot, more where work is fast."""
-        per_slot = max(1, self.pace.chunk_size(self._last_kind) * chunks_ahead)
+        per_slot = max(1, self.pace.chunk_size(self.last_kind) * chunks_ahead)
         room = sum(
             max(0, (per_slot if slot.fast or not slot.tasks else 0) - len(slot.tasks))
             for child in self.children
@@ -87,6 +87,13 @@ class Pool:
             for slot in child.slots
         )
         return max(0, room - len(self.backlog))
+
+    def _is_stalled(self, slot: Slot, now: float) -> bool:
+        if not slot.tasks:
+            return False
+        # A stopped clock is mostly a wait for a lock, which another slot would wait for too.
+        patience = self.pace.stall_seconds(slot.tasks[0].kind) * (5 if slot.clock_stopped else 1)
+        return now - slot.since >= patience
 
     def withdraw(self, wanted: Callable[[Task], bool] = lambda task: True) -> list[Task]:
         """Remove and return the `wanted` tasks that have not started."""
@@ -142,7 +149,7 @@ class Pool:
         chunks = [slot.since for slot in self.slots() if len(slot.tasks) + len(slot.held) > 1]
         if chunks:
             now = monotonic()
-            stalls = [since + STALL_SECONDS - now for since in chunks if since is not None]
+            stalls = [since + STALL_SECONDS - now for since in chunks]
             soonest = min((wait for wait in stalls if wait > 0), default=STALL_SECONDS)
             self._next_inspection = min(self._next_inspection, now + soonest)
             return soonest
@@ -170,7 +177,7 @@ class Pool:
             for kind, tasks in [(None, finished)] if alike else groupby(finished, _KIND):
                 durations = list(map(_DURATION, tasks))
                 self.pace.observe(kind, len(durations), sum(durations))
-                self._last_kind = kind
+                self.last_kind = kind
             self._finished += finished
             for task in again:
                 task.unchunked = True
@@ -212,11 +219,11 @@ class Pool:
         """Take back what waits behind a slow task, and return the tasks past their timeout."""
         overdue = {}
         for slot in child.slots:
-            if not slot.tasks or now - (slot.since or 0) < STALL_SECONDS:
+            if not self._is_stalled(slot, now):
                 continue
             if len(slot.tasks) > 1 or slot.tasks[0].timeout is not None:
                 self._read([slot])
-            if not slot.tasks or now - (slot.since or 0) < STALL_SECONDS:
+            if not self._is_stalled(slot, now):
                 continue
             slot.fast = False
             if len(slot.tasks) > 1:
@@ -224,7 +231,7 @@ class Pool:
                 self._requeue(slot.take_back(keep=1))
                 # The slow task may have ended just now, and the next one begun.
                 self._read([slot])
-            if slot.tasks and slot.since is not None:
+            if slot.tasks and not slot.clock_stopped:
                 task = slot.tasks[0]
                 if task.timeout is not None and now - slot.since > task.timeout:
                     message = f"The attempt was stopped after its timeout of {task.timeout:g} s."
@@ -236,7 +243,7 @@ class Pool:
         ending = child.kill()
         self.children.remove(child)
         self._read(child.slots)
-        started: dict[Task, float | None] = {}
+        started: dict[Task, float] = {}
         for slot in child.slots:
             # If it was the end of their chunk that killed the child, it must not do so for ever.
             for task in slot.held:
@@ -255,7 +262,7 @@ class Pool:
         now = monotonic()
         for task, since in started.items():
             if task in verdicts:
-                task.outcome, task.duration, task.ended = verdicts[task], now - (since or now), now
+                task.outcome, task.duration, task.ended = verdicts[task], now - since, now
                 self._finished.append(task)
             else:
                 self._requeue([task])

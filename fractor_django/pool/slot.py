@@ -39,8 +39,9 @@ class Slot:
         #: Whether the last chunk was of measured, fast work.
         self.fast = False
         self.group: Hashable = None
-        #: When the first of `tasks` started; None while its clock is stopped.
-        self.since: float | None = None
+        #: When the first of `tasks` started, or when its clock was stopped.
+        self.since = 0.0
+        self.clock_stopped = False
         self.unsent = bytearray()
         self._unread = bytearray()
 
@@ -107,7 +108,7 @@ class Slot:
                 self.open_chunks -= 1
                 self.revoked = self.revoked and self.open_chunks > 0
             elif kind == wire.CLOCK:
-                self.since = time if body else None
+                self.since, self.clock_stopped = time, not body
             elif kind == wire.READY:
                 self.ready = True
             else:

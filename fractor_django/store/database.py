@@ -91,6 +91,9 @@ class Database:
     def announce(self, delayed: bool) -> None:
         """Hint to supervisors that there is work. `delayed` says that the commit may be far off."""
 
+    def dedicate(self) -> None:
+        """Tune a connection that only the engine uses. Call it between transactions."""
+
     def watcher(self) -> Watcher:
         raise NotImplementedError
 

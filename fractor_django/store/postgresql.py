@@ -1,6 +1,9 @@
 """What is particular to PostgreSQL: row locks, notifications, many hosts."""
 
+import re
 import select
+from functools import cache
+from itertools import count
 from time import monotonic
 from typing import Any
 
@@ -18,6 +21,26 @@ POLL_SECONDS = 0.5
 _CASTS = {"int": "::bigint", "real": "::float8", "bool": "::boolean", "text": ""}
 
 
+# A plan that was made while the tables were small is not kept for long.
+REPLAN_SECONDS = 2.0
+_ONE_PLAN = {"plan_cache_mode": "force_generic_plan"}
+_UNWANTED_PLANS = ("seqscan", "bitmapscan", "hashjoin", "mergejoin", "material")
+
+
+def _guards() -> dict[str, str]:
+    """A frozen host must not keep its locks past its lease. And a queue's statistics are always
+    stale, so the planner is held to walking indexes."""
+    lease = f"{config().lease * 1000:.0f}"
+    timeouts = {"idle_in_transaction_session_timeout": lease, "lock_timeout": lease}
+    return timeouts | {f"enable_{plan}": "off" for plan in _UNWANTED_PLANS} | {"jit": "off"}
+
+
+@cache
+def _numbered(sql: str) -> str:
+    numbers = count(1)
+    return re.sub("%s", lambda _: f"${next(numbers)}", sql)
+
+
 class PostgreSQL(Database):
     placeholder = "%s"
     shared = True
@@ -31,7 +54,9 @@ class PostgreSQL(Database):
         "lock": "FOR UPDATE",
         "try_lock": "FOR UPDATE SKIP LOCKED",
     }
-    _announced_at = 0.0
+    _announced_at = _planned_at = 0.0
+    _examined: Any = None
+    _prepared: Any = None
 
     def announce(self, delayed: bool) -> None:
         if delayed or monotonic() - self._announced_at > QUIET_SECONDS:
@@ -41,17 +66,36 @@ class PostgreSQL(Database):
     def watcher(self) -> "Listener":
         return Listener(self)
 
+    def dedicate(self) -> None:
+        """Plan each statement once. A pooler hands sessions around, so not through one."""
+        self.connection.ensure_connection()
+        raw = self.connection.connection
+        if raw is not self._examined:
+            self._examined, self._prepared = raw, None
+            # A pooler makes up the process id that it tells its clients.
+            if self.value("SELECT pg_backend_pid()") == raw.info.backend_pid:
+                self._configure(_ONE_PLAN | _guards(), local=False)
+                raw.prepare_threshold = 0
+                self._prepared = self.connection.Database.RawCursor(raw)
+        elif self._prepared and monotonic() - self._planned_at > REPLAN_SECONDS:
+            self._planned_at = monotonic()
+            self.execute("DISCARD PLANS")
+
     def _guard_transaction(self) -> None:
-        # Local, to work through PgBouncer. A frozen host must not keep its locks past its lease,
-        # and a queue's statistics are always stale, so the planner is held to the indexes.
-        lease = f"{config().lease * 1000:.0f}"
-        self.execute(
-            "SELECT set_config('idle_in_transaction_session_timeout', ?, true),"
-            " set_config('lock_timeout', ?, true), set_config('enable_seqscan', 'off', true),"
-            " set_config('enable_bitmapscan', 'off', true), set_config('jit', 'off', true)",
-            lease,
-            lease,
-        )
+        if not self._is_dedicated():
+            self._configure(_guards(), local=True)
+
+    def _configure(self, settings: dict[str, str], local: bool) -> None:
+        scope = "LOCAL" if local else "SESSION"
+        self.execute("; ".join(f"SET {scope} {name} = {value}" for name, value in settings.items()))
+
+    def _is_dedicated(self) -> bool:
+        return self._prepared is not None and self._examined is self.connection.connection
+
+    def _send_statement(self, sql: str, values: list[Any]) -> Any:
+        if self._is_dedicated():
+            return self._prepared.execute(_numbered(sql), values)
+        return self.connection.connection.execute(sql, values)
 
     @classmethod
     def _table(cls, columns: list[list[str]]) -> str:
