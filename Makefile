@@ -4,7 +4,7 @@ VENV ?= .venv
 PORT ?= 8000
 BIN := $(VENV)/bin
 
-.PHONY: bench demo test test-all lint
+.PHONY: bench chaos demo lint serve test test-slow
 
 demo: $(VENV)/.demo
 	$(BIN)/python manage.py migrate --verbosity 0
@@ -16,8 +16,12 @@ serve: $(VENV)/.demo
 test: $(VENV)/.test
 	$(BIN)/pytest -n 2 -m "not slow" $(ARGS)
 
-test-all: $(VENV)/.test
-	$(BIN)/pytest -n 2 $(ARGS)
+test-slow: $(VENV)/.test
+	$(BIN)/pytest -n 2 -m slow $(ARGS)
+
+# CHAOS_SEED picks another run.
+chaos: $(VENV)/.test
+	CHAOS_ITEMS=100000 CHAOS_FAULTS=200 $(BIN)/pytest -q -rP tests/faults/test_chaos.py -k random
 
 lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/ruff check .
