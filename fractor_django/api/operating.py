@@ -62,7 +62,8 @@ def rerun_from(run: WorkflowRun, job: JobName) -> None:
 
 def _in_pages(items: QuerySet[Any], change: Callable[[Database, list[int]], int]) -> int:
     """The ids are read first, so that an item which dies again meanwhile is not taken twice."""
-    ids = array("q", items.values_list("id", flat=True).iterator(PAGE))
+    # Not by `iterator()`, whose server-side cursor fails behind PgBouncer.
+    ids = array("q", items.values_list("id", flat=True))
     return sum(
         transact(lambda db: change(db, ids[at : at + PAGE].tolist()))  # noqa: B023
         for at in range(0, len(ids), PAGE)
