@@ -9,6 +9,7 @@ from django.core.management.base import CommandError
 from fractor_django import Priority, WorkflowFailed
 from fractor_django.api.reading import run_view
 from fractor_django.insights.fleet import fleet
+from fractor_django.management.arguments import positive_seconds
 from fractor_django.management.assignments import input_from, workflow_from
 from fractor_django.management.lookup import stored_name
 from fractor_django.management.progress import run_progress
@@ -29,7 +30,9 @@ class Command(ReportingCommand):
         parser.add_argument("name", help="A stored name, or a class's.")
         parser.add_argument("assignments", nargs="*", metavar="key=value")
         parser.add_argument("--wait", action="store_true", help="Wait; exit 1 unless it succeeds.")
-        parser.add_argument("--timeout", type=float, help="Wait at most so many seconds.")
+        parser.add_argument(
+            "--timeout", type=positive_seconds, help="Wait at most so many seconds."
+        )
         parser.add_argument("--queue")
         parser.add_argument("--priority", choices=[level.name.lower() for level in Priority])
         parser.add_argument("--delay", type=float, help="In seconds.")

@@ -187,3 +187,22 @@ class Guarded(Worker):
         trace.note(work.input, time.monotonic())
         if not trace.is_open(work.input):
             raise ConnectionError("down")
+
+
+class Hasty(Worker):
+    """Takes [topic, whether it fails]. Only its breaker holds it back."""
+
+    limit = Limit(lambda input: input[0], breaker=Breaker(failures=3, cooldown=600))
+    retry = Retry(attempts=1)
+
+    def process(self, work):
+        if work.input[1]:
+            raise ConnectionError("down")
+
+
+class Stamp(Worker):
+    """Takes [topic, seconds]."""
+
+    def process(self, work):
+        trace.note(work.input[0], time.monotonic())
+        time.sleep(work.input[1])

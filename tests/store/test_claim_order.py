@@ -1,0 +1,70 @@
+from fractor_django import Priority, Queue
+from fractor_django.engine.rescue import rescue
+from fractor_django.models import WorkItem
+from fractor_django.store import cancel, timers
+from fractor_django.store.fanout import WINDOW
+from tests.graph_model import assert_counts_match_rows
+from tests.sample import trace
+from tests.sample.workers.basic import Echo, Note, Raise
+from tests.sample.workflows.graphs import Million
+from tests.stepping import Stepper
+
+
+def test_priority_decides_among_queues_and_then_age(stepper, topic):
+    levels = [Priority.LOW, Priority.CRITICAL, Priority.LOW, Priority.NORMAL, Priority.CRITICAL]
+    for number, level in enumerate(levels):
+        Note.enqueue([topic, number], priority=level, queue="ab"[number % 2])
+    while claims := stepper.claim(1):
+        stepper.perform(claims)
+    assert trace.notes(topic) == [1, 4, 3, 0, 2]
+
+
+def test_aging_raises_a_level_for_each_interval_and_stops_at_high(db):
+    items = [Echo.enqueue(priority=Priority.BACKGROUND) for _ in range(3)]
+    for item, waited in zip(items, (30, 130, 9000), strict=True):
+        WorkItem.objects.filter(pk=item.pk).update(due_at=item.due_at.timestamp() - waited)
+    timers.age("default", 60)
+    levels = WorkItem.objects.order_by("id").values_list("priority", flat=True)
+    assert list(levels) == [Priority.BACKGROUND, Priority.NORMAL, Priority.HIGH]
+
+
+def test_with_no_retry_a_retriable_error_gets_five_attempts_two_seconds_apart_at_first(stepper):
+    item, waits = Raise.enqueue("network"), []
+    while not item.finished:
+        WorkItem.objects.update(due_at=0)
+        stepper.drain()
+        item.refresh_from_db()
+        waits.append((item.due_at - item.last_failure.created_at).total_seconds())
+    assert (item.state, len(item.failures)) == ("dead", 5)
+    assert all(0.74 < wait / (2 * 2**n) < 1.26 for n, wait in enumerate(waits[:4]))
+
+
+def test_a_wide_map_keeps_only_a_window_ahead_of_other_work(stepper):
+    run = Million(size=20_000).enqueue()
+    stepper.perform(stepper.claim())
+    single = Echo.enqueue()
+    assert Queue().size() == 20_001
+    assert single.pk in [claim.id for claim in stepper.claim(WINDOW + 1)]
+    assert run.items.count() <= 2 * WINDOW
+
+
+def test_cancelling_or_clearing_a_wide_map_counts_every_element(stepper, monkeypatch):
+    monkeypatch.setattr(cancel, "PAGE", 300)
+    runs = [Million(size=5000).enqueue(queue=queue) for queue in "ab"]
+    stepper.perform(stepper.claim())
+    runs[0].cancel()
+    assert Queue("b").clear() == 5000
+    for run in runs:
+        assert (run.wait(0).state, run.jobs["elements"].cancelled) == ("cancelled", 5000)
+        assert_counts_match_rows(run)
+
+
+def test_a_rescue_does_not_collide_with_a_waiting_twin(stepper):
+    lost, item = Stepper(), Echo.enqueue(1, unique_key="key")
+    lost.claim()
+    twin = Echo.enqueue(2, unique_key="key")
+    lost.presence.sign_out()
+    lost.close()
+    rescue(stepper.presence)
+    stepper.drain()
+    assert (item.wait(0).result, twin.wait(0).result) == (1, 2)

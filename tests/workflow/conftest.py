@@ -1,0 +1,1 @@
+from tests.racing import racers, transactional_db  # noqa: F401
