@@ -20,6 +20,11 @@ class Diagram:
     box_width: int = WIDTH
     box_height: int = HEIGHT
 
+    @property
+    def streams(self) -> bool:
+        """Whether any edge is dashed."""
+        return any(box["node"].source for box in self.boxes)
+
 
 def diagram(graph_json: str, rows: Mapping[str, Any] | None = None) -> Diagram:
     """`rows` holds a run's jobs by name."""

@@ -95,7 +95,7 @@ class LetterSection(Section):
 
 
 def _chosen(request: HttpRequest) -> tuple[Any, tuple[int | None, str]]:
-    """The ticked letters, or with `all` those that match the query string; and the log's subject."""
+    """The ticked letters, or with `all` those that match the query; and the log's subject."""
     if "all" in request.POST:
         form = LetterFilter(request.GET)
         if not form.is_valid():

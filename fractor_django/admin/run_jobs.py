@@ -36,6 +36,7 @@ def job_rows(run: WorkflowRun, now: datetime) -> list[JobRow]:
     jobs = list(
         run.jobs.annotate(
             output=_first(ItemState.SUCCEEDED, start_of("result_json"), Kind.PLAN),
+            output_id=_first(ItemState.SUCCEEDED, "id", Kind.PLAN),
             progress=_first(ItemState.RUNNING, "progress_json"),
             failure_id=_first(ItemState.DEAD, "last_failure_id"),
         )

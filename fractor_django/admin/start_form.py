@@ -1,6 +1,7 @@
 """A form built from a workflow's typed arguments."""
 
 import json
+from dataclasses import fields, is_dataclass
 from datetime import date, datetime
 from decimal import Decimal
 from enum import Enum
@@ -38,7 +39,7 @@ class _Lines(forms.CharField):
 
 
 class _Json(forms.CharField):
-    pass
+    """Its text is JSON already."""
 
 
 class StartForm(forms.Form):
@@ -85,7 +86,10 @@ def _field(argument: Argument) -> forms.Field:
     hints = [type_name(argument.annotation), hint]
     if not argument.required and not is_secret(argument.name):
         default = codec_for(argument.annotation).encode(argument.default())
-        hints.append(_("default: %s") % shown(default, indent=None))
+        if isinstance(field, forms.ChoiceField):
+            field.initial = json.dumps(json.loads(default))
+        else:
+            hints.append(_("default: %s") % shown(default, indent=None))
     field.help_text = " · ".join(filter(None, hints))
     return field
 
@@ -102,6 +106,8 @@ def _field_for(kind: Any) -> tuple[forms.Field, str]:
     box = forms.Textarea({"rows": 3, "spellcheck": "false"})
     if get_origin(kind) is list and _is_text(get_args(kind)[0]):
         return _Lines(widget=box), _("one a line")
+    if is_dataclass(kind):
+        box.attrs["placeholder"] = json.dumps({part.name: "..." for part in fields(kind)})
     return _Json(widget=box), _("as JSON")
 
 

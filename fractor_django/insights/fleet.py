@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 from fractor_django.api.queue import all_names, paused_names
 from fractor_django.conf import QueueSettings, config
-from fractor_django.models import SupervisorState
+from fractor_django.models import AttemptFigure, SupervisorState
 from fractor_django.store import survey
 from fractor_django.store.connect import database
 
 COUNT_CAP = 10_000
+_REMEMBERED_SECONDS = 900
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ def fleet(count_cap: int = COUNT_CAP) -> Fleet:
     db = database()
     with survey.by_indexes():
         now, paused = db.now(), paused_names()
-        backlogs = survey.backlogs(db, all_names(), count_cap)
+        backlogs = survey.backlogs(db, [*{*all_names(), *_lately_used(now)}], count_cap)
         overdue, claims = survey.overdue_queues(db), survey.running(db)
         supervisors = {
             row.pk: SupervisorSummary(row, max(0, now - row.heartbeat_at.timestamp()), Counter())
@@ -110,3 +111,9 @@ def fleet(count_cap: int = COUNT_CAP) -> Fleet:
             )
         )
     return Fleet(queues, list(supervisors.values()))
+
+
+def _lately_used(now: float) -> list[str]:
+    """A queue that only `enqueue(queue=...)` names must not vanish whenever it is empty."""
+    figures = AttemptFigure.objects.filter(start__gte=int(now) - _REMEMBERED_SECONDS)
+    return list(figures.values_list("queue", flat=True).distinct())

@@ -65,7 +65,8 @@ def sparkline(values: list[int]) -> SafeString:
 def meter(part: Any, whole: Any, state: str) -> SafeString:
     """A bar that is `part` of `whole` long, in the colour of `state`."""
     return format_html(
-        '<svg class="fr-bar" aria-hidden="true"><rect class="is-{}" width="{}%" height="100%"/></svg>',
+        '<svg class="fr-bar" aria-hidden="true">'
+        '<rect class="is-{}" width="{}%" height="100%"/></svg>',
         state,
         f"{min(100, max(0, 100 * part / whole)) if whole else 0:.1f}",
     )

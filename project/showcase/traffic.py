@@ -1,5 +1,6 @@
 """Places pretend orders for as long as the demo is served."""
 
+import os
 import random
 import threading
 from decimal import Decimal
@@ -21,7 +22,7 @@ MOST_WAITING = 500
 def trade(stopping: threading.Event) -> None:
     """Import the sample files, then order every second and close the day every minute."""
     samples = sorted((settings.BASE_DIR / "project/customers/samples").glob("*.csv"))
-    ImportCustomers(paths=[str(path) for path in samples]).enqueue()
+    ImportCustomers(paths=[os.path.relpath(path) for path in samples]).enqueue()
     numbers = count(1001)
     for second in count():
         orders = [_order(next(numbers)) for _ in range(random.randint(0, 4) if second else 60)]

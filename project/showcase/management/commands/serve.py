@@ -49,6 +49,8 @@ class Command(BaseCommand):
             f"Dashboard:  {site}{reverse('admin:fractor_django_overview_changelist')}"
         )
         self.stdout.write(f"CSV upload: {site}{reverse('upload')}")
+        log = settings.DATA_DIR / "worker.log"
+        self.stdout.write(f"Worker log: {log}")
         self.stdout.write(_admin_account())
         self.stdout.flush()
 
@@ -56,11 +58,15 @@ class Command(BaseCommand):
             signal.signal(ending, signal.default_int_handler)
         stopping = threading.Event()
         manage = [sys.executable, str(settings.BASE_DIR / "manage.py")]
-        # In a group of its own, or Ctrl-C would reach it twice, which stops it at once.
-        worker = subprocess.Popen(
-            [*manage, "fractor_worker", "--processes=2", "--threads=4", "--verbosity=0"],
-            process_group=0,
-        )
+        with log.open("w") as output:
+            # In a group of its own, or Ctrl-C would reach it twice, which stops it at once.
+            worker = subprocess.Popen(
+                [*manage, "fractor_worker", "--processes=2", "--threads=4"],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                process_group=0,
+            )
         try:
             threading.Thread(target=trade, args=[stopping], daemon=True).start()
             with server, suppress(KeyboardInterrupt):

@@ -1,0 +1,38 @@
+from dataclasses import dataclass
+
+from fractor_django import BusinessError, Retry, Worker
+from tests.sample import trace
+
+
+@dataclass
+class Login:
+    host: str
+    password: str
+
+
+@dataclass
+class Transfer:
+    amount: int
+    logins: list[Login]
+
+
+class Wire(Worker[Transfer, list[str]]):
+    def process(self, work):
+        if work.input.amount < 0:
+            raise BusinessError("negative", context={"api_key": work.input.logins[0].password})
+        return [f"{login.host}:{login.password}" for login in work.input.logins]
+
+
+class Complain(Worker):
+    def process(self, work):
+        raise BusinessError(work.input, code=work.input, context={work.input: work.input})
+
+
+class Outage(Worker):
+    """Fails until the topic's gate is open."""
+
+    retry = Retry(attempts=1)
+
+    def process(self, work):
+        if not trace.is_open(work.input):
+            raise ConnectionError("the bank is away")
