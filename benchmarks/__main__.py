@@ -18,7 +18,7 @@ from .wide import SIZES, wide
 
 # These have options of their own, and set Django up in their own ways.
 STANDALONE = {"memory": "the in-memory supervisor and its peers", "dashboard": "the pages"}
-PACKAGES = ("django", "psycopg", "huey", "pgqueuer", "dramatiq")
+PACKAGES = ("django", "psycopg", "huey", "pgqueuer", "dramatiq", "chancy")
 
 
 def main(arguments: Sequence[str]) -> int:

@@ -16,7 +16,7 @@ POLL_SECONDS = 0.001
 START_SECONDS = 60
 PATIENCE_SECONDS = 1800
 #: A load may number up to this many jobs for each unit of its size, and some to warm up.
-JOBS_PER_UNIT, SPARE_JOBS = 3, 100
+JOBS_PER_UNIT, SPARE_JOBS = 3, 2000
 
 _opening = threading.Lock()
 _counts: mmap.mmap | None = None
@@ -29,10 +29,14 @@ def mark(number: int) -> int:
     return number
 
 
-def started_at() -> float:
+def started_at(check_alive: Callable[[], None] = lambda: None) -> float:
     """Wait until every process has reached its first job, and return when the last one did."""
-    processes = current().processes
-    until(lambda: len(_files("arrived")) >= processes, "a job in every process", START_SECONDS)
+
+    def all_arrived() -> bool:
+        check_alive()
+        return len(_files("arrived")) >= current().processes
+
+    until(all_arrived, "a job in every process", START_SECONDS)
     return max(float(path.name.partition("-")[2]) for path in _files("arrived"))
 
 

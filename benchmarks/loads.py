@@ -5,8 +5,7 @@ import statistics
 import time
 from collections.abc import Callable
 
-from . import ledger
-from .systems.system import CHAIN_LENGTH, FlowRacer, Racer, expect
+from .systems.system import CHAIN_LENGTH, FlowRacer, JoinRacer, Racer, expect
 from .trial import current
 
 
@@ -67,7 +66,7 @@ def chain(system: FlowRacer, size: int) -> float:
     return 1000 * statistics.median(seconds) / CHAIN_LENGTH
 
 
-def fan_out(system: FlowRacer, size: int) -> float:
+def fan_out(system: JoinRacer, size: int) -> float:
     """Milliseconds from enqueue to the join's result."""
     first = warm_up(system)
     numbers = range(first, first + size)
@@ -80,14 +79,13 @@ def fan_out(system: FlowRacer, size: int) -> float:
 
 def work_off(system: Racer, jobs: int, *options: str) -> float:
     """Start workers on a backlog, and return the seconds that it takes once they are all up."""
-    system.start(*options)
-    began = ledger.started_at()
+    began = system.start(*options)
     return system.finish(jobs - 1, lambda: system.has_finished(jobs)) - began
 
 
 def warm_up(system: Racer) -> int:
     """Leave idle workers that have each run a job, and return the next job's number."""
-    jobs = 5 * current().processes
+    jobs = (system.prefetch + 10) * current().processes
     system.enqueue_many(range(jobs))
     work_off(system, jobs)
     return jobs

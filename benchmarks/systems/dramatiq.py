@@ -27,9 +27,9 @@ no_op = dramatiq.actor(_no_op)
 class System(Racer):
     """It stores no results: a message is deleted when it is acknowledged."""
 
-    def start(self, *options: str) -> None:
+    def start(self, *options: str) -> float:
         os.environ["dramatiq_queue_prefetch"] = str(PREFETCH)  # noqa: SIM112
-        super().start(*options)
+        return super().start(*options)
 
     def commands(self) -> list[list[str]]:
         return [["-m", "dramatiq", __name__, "--processes=2", f"--threads={THREADS}"]]

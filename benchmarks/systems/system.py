@@ -23,6 +23,8 @@ class Racer(ABC):
 
     #: How long its workers get to stop by themselves.
     grace_seconds = 0
+    #: The most jobs that one process takes before it has finished any.
+    prefetch = 2
 
     def __init__(self) -> None:
         self._workers: list[psutil.Popen] = []
@@ -47,11 +49,12 @@ class Racer(ABC):
         """Raise unless that many ran exactly once. This is off the clock."""
         ledger.verify(jobs)
 
-    def start(self, *options: str) -> None:
-        """Start the workers, and return at once."""
+    def start(self, *options: str) -> float:
+        """Start the workers on a backlog, and return the time at which each had taken a job."""
         for arguments in self.commands():
             command = [sys.executable, *arguments, *options]
             self._workers.append(psutil.Popen(command, stdin=subprocess.DEVNULL))
+        return ledger.started_at(self._check_alive)
 
     def finish(self, last: int, done: Callable[[], object]) -> float:
         """Wait for job number `last`, then for the store to say `done()`, and return the time."""
@@ -88,8 +91,16 @@ class Racer(ABC):
             raise TrialFailed(f"A worker of {current().system} has exited.")
 
 
-class FlowRacer(Racer):
-    """A queue that also stores results, and runs chains and joins."""
+class JoinRacer(Racer):
+    """A queue that can start a job when many others have ended."""
+
+    @abstractmethod
+    def fan_out(self, numbers: range) -> Result:
+        """A no-op for each number, then one job that marks `numbers.stop` and sums them."""
+
+
+class FlowRacer(JoinRacer):
+    """A queue that also stores results, and passes them along a chain."""
 
     @abstractmethod
     def enqueue(self, number: int) -> None:
@@ -102,10 +113,6 @@ class FlowRacer(Racer):
     @abstractmethod
     def chain(self, first: int) -> Result:
         """`CHAIN_LENGTH` jobs. Each marks its input, and passes on the next number."""
-
-    @abstractmethod
-    def fan_out(self, numbers: range) -> Result:
-        """A no-op for each number, then one job that marks `numbers.stop` and sums them."""
 
 
 def expect(what: str, found: object, wanted: object) -> None:
