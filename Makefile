@@ -3,6 +3,8 @@ PYTHON ?= python3
 VENV ?= .venv
 PORT ?= 8000
 BIN := $(VENV)/bin
+# Every child process would otherwise compile the whole project again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: bench chaos demo lint serve test test-slow
 

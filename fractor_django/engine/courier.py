@@ -28,7 +28,7 @@ logger = logging.getLogger("fractor_django")
 
 MOST_CLAIMED = 4000
 MOST_RECORDED = 8000
-# PostgreSQL's jsonb holds 256 MiB.
+# Bounds the memory of one statement, here and in the database.
 MOST_RECORDED_CHARACTERS = 32 * 2**20
 # How often pauses and cancellations are looked for while it holds claims.
 LOOK_SECONDS = 0.08

@@ -8,6 +8,7 @@ import msgspec
 
 from fractor_django.conf import PoolSettings, config
 from fractor_django.core.exceptions import WorkerStartError
+from fractor_django.memory.garbage import collecting_seldom
 from fractor_django.pool.loop import Loop
 from fractor_django.pool.process import usable_cpus
 from fractor_django.store import supervisors, timers
@@ -88,8 +89,9 @@ class DurableSupervisor:
             database().connection.close()
             for thread in (*threads, self.courier):
                 thread.start()
-            while not (self.stopped or self._mailbox.out_of_work):
-                self._turn()
+            with collecting_seldom():
+                while not (self.stopped or self._mailbox.out_of_work):
+                    self._turn()
             if self.stopped:
                 logger.info("Stopping once running work has ended. Signal again to stop at once.")
             while self._in_grace():

@@ -15,6 +15,7 @@ from .outcomes import CLAIM_COLUMNS, Claim
 
 # SQLite takes 500 terms in a compound SELECT; far fewer keep a claim cheap.
 MOST_QUEUES = 16
+_new = tuple.__new__
 
 
 @dataclass
@@ -90,7 +91,7 @@ def claim(
     parameters = [each for queue in queues for each in (queue, *scope_parameters, most)]
     rows = db.rows(_statement(len(queues), scope), claimant.id, *parameters, most)
     rows.sort()
-    claimed = Claimed(list(map(Claim._make, rows)))
+    claimed = Claimed([_new(Claim, row) for row in rows])
     _refuse_foreign(db, claimant, claimed)
     if any([each.job_id for each in claimed.claims]):
         jobs = _mark_started(db, claimant, claimed.claims)
@@ -109,15 +110,15 @@ def claim(
 @cache
 def _statement(queues: int, scope: str) -> str:
     head = f"""SELECT * FROM (
-        SELECT id, priority, due_at FROM fractor_item
+        SELECT {{row}} AS place, id, priority, due_at FROM fractor_item
         WHERE state = 'ready' AND queue = ? AND (expires_at IS NULL OR expires_at > {{now}}){scope}
         ORDER BY priority, due_at, id LIMIT ? {{try_lock}}) AS head"""
     order = "ORDER BY priority, due_at, id" if queues > 1 else ""
     return f"""
         UPDATE fractor_item
         SET state = 'running', claim = claim + 1, supervisor_id = ?, started_at = {{now}}, lanes = 0
-        WHERE id {{in_query}}(
-            SELECT id FROM ({" UNION ALL ".join([head] * queues)}) AS heads {order} LIMIT ?
+        WHERE {{row}} {{in_query}}(
+            SELECT place FROM ({" UNION ALL ".join([head] * queues)}) AS heads {order} LIMIT ?
         ){{end_query}}
         RETURNING {CLAIM_COLUMNS}"""
 

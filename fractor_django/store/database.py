@@ -6,6 +6,7 @@ Statements use `?` for parameters, and these marks for what differs between the 
 - `{in_ids}`, `{in_texts}`: membership of a list, which is one parameter.
 - `{in_query}(SELECT ...){end_query}`: membership of a query, which is run once and first.
 - `{rows: id int, name text}`: a table made of a list of tuples, which is one parameter.
+- `{row}`: the column that finds a locked row again most quickly.
 - `{lock}`, `{try_lock}`: lock the selected rows, waiting for them or skipping them.
 """
 
@@ -21,7 +22,7 @@ from django.db import transaction
 from django.dispatch import Signal
 
 _MARK = re.compile(r"\{(\w+)(?::([^}]*))?\}")
-_to_json = msgspec.json.Encoder().encode
+to_json = msgspec.json.Encoder().encode
 
 #: Each is told, inside the transaction, of the queues on which it has stored or readied work.
 readied_listeners: list[Callable[["Database", Iterable[str]], None]] = []
@@ -110,18 +111,17 @@ class Database:
         connection = self.connection
         connection.ensure_connection()
         connection.validate_no_broken_transaction()
-        values = [_to_json(each).decode() if type(each) is list else each for each in parameters]
-        return self._send_statement(self._translate(sql), values)
+        return self._send_statement(sql, parameters)
 
-    def _send_statement(self, sql: str, values: list[Any]) -> Any:
-        return self.connection.connection.execute(sql, values)
+    def _send_statement(self, sql: str, parameters: Sequence[Any]) -> Any:
+        raise NotImplementedError
 
     @classmethod
     @cache
     def _translate(cls, sql: str) -> str:
         def expand(mark: re.Match[str]) -> str:
             if mark[1] == "rows":
-                return cls._table([column.split() for column in mark[2].split(",")])
+                return cls._table(columns_of(mark[2]))
             return cls.marks[mark[1]]
 
         return _MARK.sub(expand, sql).replace("?", cls.placeholder)
@@ -129,6 +129,11 @@ class Database:
     @classmethod
     def _table(cls, columns: list[list[str]]) -> str:
         raise NotImplementedError
+
+
+def columns_of(mark: str) -> list[list[str]]:
+    """The name and the type of each column that a `rows` mark lists."""
+    return [column.split() for column in mark.split(",")]
 
 
 # True of a running item. The `||` keeps planners off the index of running items, which they would

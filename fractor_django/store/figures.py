@@ -17,9 +17,11 @@ def bucket_of(seconds: float) -> int:
 def add_figures(
     db: Database, supervisor_id: int, successes: list[Ending], failures: list[FailedAttempt]
 ) -> None:
-    succeeded = Counter(
-        [(claim.name, claim.queue, bucket_of(took)) for claim, _, took, _ in successes]
-    )
+    # Fast work has few distinct durations, so each one's bucket is worked out once.
+    succeeded: Counter[tuple[str, str, int]] = Counter()
+    timings = Counter([(claim.name, claim.queue, int(took * 1e6)) for claim, _, took, _ in successes])
+    for (name, queue, microseconds), count in timings.items():
+        succeeded[name, queue, bucket_of(microseconds / 1e6)] += count
     failed = Counter([(each.name, each.queue, bucket_of(each.duration)) for each in failures])
     if succeeded or failed:
         db.execute(

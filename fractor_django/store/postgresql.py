@@ -2,6 +2,7 @@
 
 import re
 import select
+from collections.abc import Sequence
 from functools import cache
 from itertools import count
 from time import monotonic
@@ -9,7 +10,7 @@ from typing import Any
 
 from fractor_django.conf import config
 
-from .database import Database
+from .database import Database, columns_of, to_json
 
 CHANNEL = "fractor"
 # NOTIFY serialises commits, so a process sends at most one in this time. Whoever hears one looks
@@ -18,7 +19,12 @@ QUIET_SECONDS = 0.01
 # Notifications are only hints: PgBouncer's transaction mode drops them.
 POLL_SECONDS = 0.5
 
-_CASTS = {"int": "::bigint", "real": "::float8", "bool": "::boolean", "text": ""}
+_UNPACK = {
+    "int": "unnest(?::bigint[])",
+    "real": "unnest(?::float8[])",
+    "bool": "unnest(?::boolean[])",
+    "text": "json_array_elements_text(?::json)",
+}
 
 
 # A plan that was made while the tables were small is not kept for long.
@@ -45,12 +51,13 @@ class PostgreSQL(Database):
     placeholder = "%s"
     shared = True
     marks = {
-        "now": "date_part('epoch', statement_timestamp())",
+        "now": "(SELECT date_part('epoch', statement_timestamp()))",
         "minute": "(floor(date_part('epoch', statement_timestamp()) / 60) * 60)",
-        "in_ids": "= ANY(ARRAY(SELECT jsonb_array_elements(?::jsonb)::bigint))",
-        "in_texts": "= ANY(ARRAY(SELECT jsonb_array_elements_text(?::jsonb)))",
+        "in_ids": "= ANY(ARRAY(SELECT unnest(?::bigint[])))",
+        "in_texts": "= ANY(ARRAY(SELECT json_array_elements_text(?::json)))",
         "in_query": "= ANY(ARRAY",
         "end_query": ")",
+        "row": "ctid",
         "lock": "FOR UPDATE",
         "try_lock": "FOR UPDATE SKIP LOCKED",
     }
@@ -92,15 +99,39 @@ class PostgreSQL(Database):
     def _is_dedicated(self) -> bool:
         return self._prepared is not None and self._examined is self.connection.connection
 
-    def _send_statement(self, sql: str, values: list[Any]) -> Any:
+    def _send_statement(self, sql: str, parameters: Sequence[Any]) -> Any:
+        values = []
+        for kinds, parameter in zip(_layout(sql), parameters, strict=True):
+            if kinds is None:
+                values.append(parameter)
+            elif isinstance(kinds, str):
+                values.append(_array(kinds, parameter))
+            else:
+                columns = zip(*parameter, strict=True) if parameter else [()] * len(kinds)
+                values += map(_array, kinds, columns)
         if self._is_dedicated():
-            return self._prepared.execute(_numbered(sql), values)
-        return self.connection.connection.execute(sql, values)
+            return self._prepared.execute(_numbered(self._translate(sql)), values)
+        return self.connection.connection.execute(self._translate(sql), values)
 
     @classmethod
     def _table(cls, columns: list[list[str]]) -> str:
-        fields = (f"(e->>{at}){_CASTS[kind]} AS {name}" for at, (name, kind) in enumerate(columns))
-        return f"(SELECT {', '.join(fields)} FROM jsonb_array_elements(?::jsonb) AS e)"
+        # An array a column is parsed several times faster than JSON is. The functions run in step.
+        return f"(SELECT {', '.join(f'{_UNPACK[kind]} AS {name}' for name, kind in columns)})"
+
+
+@cache
+def _layout(sql: str) -> list[list[str] | str | None]:
+    """For each parameter: the types of its columns, the type of its elements, or `None`."""
+    lists = {"{in_ids}": "int", "{in_texts}": "text"}
+    return [
+        [kind for _, kind in columns_of(found[1])] if found[1] else lists.get(found[0])
+        for found in re.finditer(r"\?|\{in_ids\}|\{in_texts\}|\{rows:([^}]*)\}", sql)
+    ]
+
+
+def _array(kind: str, elements: Sequence[Any]) -> str:
+    text = to_json(elements).decode()
+    return text if kind == "text" else f"{{{text[1:-1]}}}"
 
 
 class Listener:

@@ -22,6 +22,8 @@ from .outcomes import Claim, Ending, Failed, Keyed, Postponed, Released, Spawned
 from .runs import start_runs
 from .settle import Settlement
 
+_MICROSECONDS = "CAST(1000000 AS double precision)"
+
 
 class _Move(NamedTuple):
     """Where an item goes after an ending that is no success. `None` leaves a column as it is."""
@@ -46,14 +48,9 @@ def record(
     settlement = Settlement(db, {*unsettled, *[ending.claim.run_id for ending in endings]})
     limited = [ending for ending in endings if ending.claim.limits_json]
     keys = limits.lock_keys(db, limited)
-    successes = [ending for ending in endings if type(ending.outcome) is str]
-    detours: list[Ending] = []
-    failures: list[FailedAttempt] = []
-    if len(successes) < len(endings):
-        others = [ending for ending in endings if type(ending.outcome) is not str]
-        detours, committed, failures = _record_detours(db, settlement, others)
-        successes += committed
-    successes = _record_successes(db, settlement, successes)
+    successes, others = _record_successes(db, settlement, endings)
+    detours, committed, failures = _record_detours(db, settlement, others)
+    successes += _record_successes(db, settlement, committed)[0]
     if limited:
         limits.leave(db, keys, [each for each in successes + detours if each.claim.limits_json])
     settlement.finish()
@@ -61,52 +58,58 @@ def record(
     return successes + detours
 
 
-def _record_successes(db: Database, settlement: Settlement, endings: list[Ending]) -> list[Ending]:
-    if not endings:
-        return []
+def _record_successes(
+    db: Database, settlement: Settlement, endings: list[Ending]
+) -> tuple[list[Ending], list[Ending]]:
+    """Return the endings that counted as successes, and the others."""
     now = monotonic()
+    rows = [
+        (claim.id, claim.claim, result, int(took * 1e6), int((now - ended) * 1e6))
+        for claim, result, took, ended in endings
+        if type(result) is str
+    ]
+    if not rows:
+        return [], endings
     # A job that was told to stop may have returned early, so its result is not trusted. An atomic
-    # one that has committed did happen. Empty text stands for the result that it stored.
-    states = dict(
-        db.rows(
-            f"""UPDATE fractor_item
-                SET state = CASE WHEN cancelling > 0 AND NOT committed THEN 'cancelled'
-                                 ELSE 'succeeded' END,
-                    result_json = coalesce(nullif(r.result, ''), result_json),
-                    duration = r.micros / 1e6, started_at = {{now}} - r.age / 1e6,
-                    finished_at = {{now}} - (r.age - r.micros) / 1e6, expires_at = NULL
-                FROM {{rows: item int, fence int, result text, micros int, age int}} AS r
-                WHERE id = r.item AND claim = r.fence AND {RUNNING}
-                RETURNING id, CASE WHEN state = 'succeeded' THEN claim ELSE -claim END""",
-            [
-                (claim.id, claim.claim, result, int(took * 1e6), int((now - ended + took) * 1e6))
-                for claim, result, took, ended in endings
-            ],
-        )
+    # one that has committed did happen, and its result is stored already.
+    recorded = db.rows(
+        f"""UPDATE fractor_item
+            SET state = 'succeeded', expires_at = NULL,
+                result_json = CASE WHEN committed THEN result_json ELSE r.result END,
+                duration = r.took / {_MICROSECONDS},
+                started_at = {{now}} - (r.ago + r.took) / {_MICROSECONDS},
+                finished_at = {{now}} - r.ago / {_MICROSECONDS}
+            FROM {{rows: item int, fence int, result text, took int, ago int}} AS r
+            WHERE id = r.item AND claim = r.fence AND {RUNNING} AND (cancelling = 0 OR committed)
+            RETURNING id, claim""",
+        rows,
     )
-    counted = []
+    counted, others = endings, []
+    if len(recorded) < len(endings):
+        counted, fences = [], dict(recorded)
+        for ending in endings:
+            if fences.get(ending.claim.id) == ending.claim.claim:
+                del fences[ending.claim.id]
+                counted.append(ending)
+            else:
+                others.append(ending)
     by_job: dict[int | None, list[int]] = defaultdict(list)
-    for ending in endings:
-        claim = ending.claim
-        fence = states.get(claim.id)
-        if fence == claim.claim:
-            counted.append(ending)
-            by_job[claim.job_id].append(claim.id)
-        elif fence == -claim.claim:
-            settlement.job(claim.job_id).cancelled += 1
-            _tell(db, claim, ItemState.CANCELLED)
+    for claim in [ending.claim for ending in counted if ending.claim.job_id]:
+        by_job[claim.job_id].append(claim.id)
     for job_id, item_ids in by_job.items():
         settlement.succeeded(job_id, item_ids)
     if signals.item_finished.receivers:
         for ending in counted:
             _tell(db, ending.claim, ItemState.SUCCEEDED)
-    return counted
+    return list(counted), others
 
 
 def _record_detours(
     db: Database, settlement: Settlement, endings: list[Ending]
 ) -> tuple[list[Ending], list[Ending], list[FailedAttempt]]:
     """Return the endings that counted, those whose atomic job had committed, and the failures."""
+    if not endings:
+        return [], [], []
     current = {
         (item_id, claim): (committed, cancelling)
         for item_id, claim, committed, cancelling in db.rows(

@@ -1,12 +1,12 @@
 """What is particular to SQLite: one writer, one host."""
 
 import select
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from time import monotonic
 from typing import Any
 
-from .database import Database
+from .database import Database, to_json
 
 # RETURNING came with this version.
 MINIMUM_VERSION = (3, 35)
@@ -27,7 +27,9 @@ class SQLite(Database):
         "end_query": "",
         "lock": "",
         "try_lock": "",
+        "row": "id",
     }
+    _dedicated: Any = None
 
     @contextmanager
     def atomic(self) -> Iterator[None]:
@@ -39,6 +41,18 @@ class SQLite(Database):
                 yield
         finally:
             self.connection.transaction_mode = mode
+
+    def dedicate(self) -> None:
+        self.connection.ensure_connection()
+        if self._dedicated is not self.connection.connection:
+            self._dedicated = self.connection.connection
+            # A batch's changed pages and its temporary tables then stay in memory.
+            self.execute("PRAGMA cache_size = -16000")
+            self.execute("PRAGMA temp_store = MEMORY")
+
+    def _send_statement(self, sql: str, parameters: Sequence[Any]) -> Any:
+        values = [to_json(each).decode() if type(each) is list else each for each in parameters]
+        return self.connection.connection.execute(self._translate(sql), values)
 
     def watcher(self) -> "VersionWatcher":
         return VersionWatcher(self)
