@@ -19,8 +19,10 @@ class SharedTransaction:
     def __init__(self) -> None:
         self.results: list[tuple[Claim, str]] = []
         self._db = database()
-        self._stack = ExitStack()
-        self._stack.enter_context(self._db.atomic())
+        with ExitStack() as stack:
+            stack.enter_context(self._db.turn_at_long_writes())
+            stack.enter_context(self._db.atomic())
+            self._stack = stack.pop_all()
 
     def attempt(
         self, claim: Claim, call: Callable[[], str | WorkResult[Any]]

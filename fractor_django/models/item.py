@@ -32,6 +32,18 @@ class WorkItemQuerySet(EngineQuerySet["WorkItem"]):
         return backend().cancel_items(self, kill)
 
 
+class AttemptQuerySet(EngineQuerySet[Failure]):
+    """An item's failures are few, so they also read like a list, as a run's failures do."""
+
+    def __getitem__(self, key: Any) -> Any:
+        return list(self)[key] if isinstance(key, int) and key < 0 else super().__getitem__(key)
+
+    def __eq__(self, other: object) -> bool:
+        return list(self) == other if isinstance(other, list) else NotImplemented
+
+    __hash__ = EngineQuerySet.__hash__
+
+
 class WorkItem(EngineModel):
     """One call of a worker or a job: its input, its state and its result."""
 
@@ -171,8 +183,7 @@ class WorkItem(EngineModel):
     @property
     def failures(self) -> models.QuerySet[Failure]:
         """A row per failed attempt, oldest first."""
-        rows: models.QuerySet[Failure] = Failure.objects.filter(item_id=self.pk).order_by("id")
-        return rows
+        return AttemptQuerySet(Failure).filter(item_id=self.pk).order_by("id")
 
     def outcome(self) -> WorkResult[Any]:
         """How a finished item ended."""

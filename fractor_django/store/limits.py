@@ -20,6 +20,11 @@ START_MARGIN = 0.15
 RECHECK_SECONDS = 1.0
 MOST_WOKEN = 1000
 
+_WAKE = """UPDATE fractor_item SET state = 'ready', held_by = NULL WHERE id {in_query}(
+               SELECT id FROM fractor_item WHERE held_by = ?
+               ORDER BY priority, id LIMIT ? {lock}){end_query}
+           RETURNING queue, queue IN (SELECT q.name FROM fractor_queue AS q WHERE q.paused)"""
+
 
 @dataclass
 class Usage:
@@ -163,15 +168,12 @@ def _wake(db: Database, usages: dict[str, Usage]) -> None:
     for usage in usages.values():
         [terms] = terms_of(usage.terms_json)
         room = usage.room(terms, now)
-        queues = room and db.column(
-            """UPDATE fractor_item SET state = 'ready', held_by = NULL WHERE id {in_query}(
-                   SELECT id FROM fractor_item WHERE held_by = ?
-                   ORDER BY priority, id LIMIT ? {lock}){end_query}
-               RETURNING queue""",
-            *(usage.key, room),
-        )
-        db.readied.update(queues or ())
-        if room and len(queues or ()) < room:
+        woken = db.rows(_WAKE, usage.key, room) if room else []
+        db.readied.update(queue for queue, paused in woken if not paused)
+        if any(paused for _, paused in woken):
+            # Those will not take their places, so the ones behind them are next.
+            usage.check_at = now
+        elif len(woken) < room:
             usage.check_at = None
         else:
             usage.recent += room

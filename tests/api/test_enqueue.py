@@ -46,7 +46,7 @@ def test_an_item_runs_and_keeps_its_result():
     )
     result = item.wait(timedelta(seconds=30))
     assert (result.success, result.result, result.attempt) == (True, 42, 1)
-    assert (item.state, item.input, item.result, list(item.failures)) == ("succeeded", 21, 42, [])
+    assert (item.state, item.input, item.result, item.failures) == ("succeeded", 21, 42, [])
     assert not item.cancel()
 
 
@@ -178,7 +178,7 @@ def test_each_failed_attempt_leaves_a_row(topic):
     assert (item.wait(30).attempt, trace.notes(topic)) == (3, [1, 2, 3])
     rows = [(f.attempt, f.error_category, f.error_severity, str(f)) for f in item.failures]
     assert rows == [(n, "network", rows[0][2], "ConnectionError: not yet") for n in (1, 2)]
-    assert 'raise ConnectionError("not yet")' in item.failures[0].traceback
+    assert 'raise ConnectionError("not yet")' in item.failures[-1].traceback
 
 
 def test_a_replay_gives_fresh_attempts(topic):

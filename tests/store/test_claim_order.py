@@ -5,7 +5,7 @@ from fractor_django.store import cancel, timers
 from fractor_django.store.fanout import WINDOW
 from tests.graph_model import assert_counts_match_rows
 from tests.sample import trace
-from tests.sample.workers.basic import Echo, Note, Raise
+from tests.sample.workers.basic import Echo, Note, OneAtATime, Raise
 from tests.sample.workflows.graphs import Million
 from tests.stepping import Stepper
 
@@ -68,3 +68,13 @@ def test_a_rescue_does_not_collide_with_a_waiting_twin(stepper):
     rescue(stepper.presence)
     stepper.drain()
     assert (item.wait(0).result, twin.wait(0).result) == (1, 2)
+
+
+def test_held_work_on_a_paused_queue_does_not_keep_its_key_from_other_queues(stepper, topic):
+    OneAtATime.enqueue_many([[topic, 0]] * 3, queue="paused")
+    other = OneAtATime.enqueue([topic, 0])
+    stepper.claim()
+    Queue("paused").pause()
+    stepper.drain()
+    assert other.wait(0).success
+    assert Queue("paused").size() == 2

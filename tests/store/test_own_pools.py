@@ -3,8 +3,10 @@
 import pytest
 
 from fractor_django import Queue, WorkflowFailed
+from fractor_django.models import WorkItem
+from tests.processes import until
 from tests.sample import trace
-from tests.sample.workers.basic import Echo, Gated
+from tests.sample.workers.basic import Echo, Flaky, Gated, Raise
 from tests.sample.workflows.faulty import Mother
 from tests.sample.workflows.graphs import Hooked, OrderedStream
 
@@ -40,3 +42,19 @@ def test_a_new_supervisor_honours_a_pause_and_recycles_its_children(burst, topic
     held.refresh_from_db()
     assert (held.state, held.claim) == ("ready", 0)
     assert len(set(trace.notes(topic))) == 2
+
+
+@pytest.mark.slow
+def test_a_burst_waits_for_retries_and_not_for_delayed_work(burst, topic):
+    retried, delayed = Flaky.enqueue([topic, 2]), Echo.enqueue(delay=600)
+    burst("--processes", 1)
+    assert retried.wait(0).success
+    assert WorkItem.objects.get(pk=delayed.pk).state == "scheduled"
+
+
+@pytest.mark.slow
+def test_a_supervisor_prunes_what_is_older_than_keep_finished(start_worker):
+    dead, finished = Raise.enqueue("value"), Echo.enqueue()
+    start_worker("--processes", 1, fractor={"KEEP_FINISHED": 0})
+    until(lambda: not WorkItem.objects.filter(pk=finished.pk).exists())
+    assert dead.wait(0).failure

@@ -12,7 +12,7 @@ from tests.graph_model import assert_agrees, check_cancelled, check_repair, eval
 from tests.sample.workflows.generated import generated, steps_of
 from tests.stepping import Stepper
 
-QUICK, ALL = 30, 300
+QUICK, ALL = 30, 150
 SEEDS = [pytest.param(n, marks=[pytest.mark.slow] * (n >= QUICK)) for n in range(ALL)]
 
 

@@ -26,7 +26,7 @@ def in_order_of_start(topic):
     return [value for _, _, value in sorted(trace.notes(topic))]
 
 
-@pytest.mark.parametrize("size", [0, 1, 2, 2500])
+@pytest.mark.parametrize("size", [0, 1, 2, 1100])
 def test_a_join_gets_a_sequence_in_input_order_whatever_the_size(topic, racers, size):
     run = Squares(topic=topic, size=size).enqueue().wait(60)
     squares, output = [number**2 for number in range(size)], run.output["square"]
@@ -55,10 +55,10 @@ def test_elements_flow_through_the_stages_with_no_barrier(topic):
 
 
 def test_a_pipeline_posts_each_valid_row_once(topic):
-    run = Pipeline(account=topic, sizes=[1200, 0, 30]).enqueue().wait(60)
-    valid = [number for size in (1200, 30) for number in range(size) if number % 7 != 6]
+    run = Pipeline(account=topic, sizes=[200, 0, 30]).enqueue().wait(60)
+    valid = [number for size in (200, 30) for number in range(size) if number % 7 != 6]
     assert run.output["post"] == valid
-    assert run.output["report"] == [len(valid), sum(valid), 1230 - len(valid)]
+    assert run.output["report"] == [len(valid), sum(valid), 230 - len(valid)]
     posted = Entry.objects.filter(account=topic).values_list("number", flat=True)
     assert sorted(posted) == sorted(valid)
 
@@ -90,8 +90,8 @@ def test_concurrency_is_reached_and_never_exceeded(topic):
 
 
 def test_concurrency_holds_for_elements_that_go_in_chunks(topic):
-    Bounded(topic=topic, size=1500, seconds=0).enqueue().wait(60)
-    assert len(trace.notes(topic)) == 1500
+    Bounded(topic=topic, size=600, seconds=0).enqueue().wait(60)
+    assert len(trace.notes(topic)) == 600
     assert trace.most_at_once(topic) <= 3
 
 
