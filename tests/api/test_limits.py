@@ -3,7 +3,7 @@ import pytest
 from fractor_django.models import Failure, WorkItem
 from tests.processes import until
 from tests.sample import trace
-from tests.sample.workers.basic import Guarded, Hasty, Hourly, Metered, OneAtATime
+from tests.sample.workers.basic import Guarded, Hourly, Metered, OneAtATime
 from tests.sample.workflows.faulty import SharesALimit
 
 pytestmark = pytest.mark.usefixtures("transactional_db")
@@ -49,11 +49,3 @@ def test_a_breaker_holds_work_back_then_lets_one_probe_through(topic):
     assert len(starts) == 8
     assert starts[3] - starts[2] >= 0.49 and starts[4] - starts[3] >= 0.49
     assert WorkItem.objects.filter(queue=topic, state="succeeded").exists()
-
-
-def test_a_breaker_also_saves_fast_work_that_was_claimed_ahead(topic):
-    Hasty.enqueue_many([[topic, False]] * 500 + [[topic, True]] * 500, queue=topic)
-    items = WorkItem.objects.filter(queue=topic)
-    until(lambda: not items.filter(state__in=["ready", "running"]).exists())
-    assert items.filter(state="dead").count() < 100
-    assert items.cancel() > 400

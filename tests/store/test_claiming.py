@@ -1,3 +1,5 @@
+from collections import Counter
+
 from fractor_django import Priority, Queue
 from fractor_django.engine.rescue import rescue
 from fractor_django.models import WorkItem
@@ -5,7 +7,7 @@ from fractor_django.store import cancel, timers
 from fractor_django.store.fanout import WINDOW
 from tests.graph_model import assert_counts_match_rows
 from tests.sample import trace
-from tests.sample.workers.basic import Echo, Note, OneAtATime, Raise
+from tests.sample.workers.basic import Echo, Hasty, Note, OneAtATime, Raise
 from tests.sample.workflows.graphs import Million
 from tests.stepping import Stepper
 
@@ -78,3 +80,12 @@ def test_held_work_on_a_paused_queue_does_not_keep_its_key_from_other_queues(ste
     stepper.drain()
     assert other.wait(0).success
     assert Queue("paused").size() == 2
+
+
+def test_a_breaker_also_saves_work_that_was_claimed_before_it_tripped(stepper, topic, monkeypatch):
+    monkeypatch.setattr("fractor_django.engine.fuse.START_MARGIN", 600)
+    Hasty.enqueue_many([[topic, fails] for fails in (True, True, False, *[True] * 17)])
+    assert len(stepper.claim()) == 20
+    stepper.drain()
+    states = Counter(WorkItem.objects.values_list("state", flat=True))
+    assert states == {"succeeded": 1, "dead": 5, "blocked": 14}
