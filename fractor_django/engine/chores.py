@@ -14,7 +14,7 @@ from fractor_django.conf import config
 from fractor_django.models import DeadLetter
 from fractor_django.registry import registry
 from fractor_django.store import prune, timers
-from fractor_django.store.connect import transact
+from fractor_django.store.connect import database, transact
 
 from .presence import Presence
 from .rescue import bury_unknown, rescue
@@ -89,6 +89,16 @@ def janitor(presence: Presence) -> ChoreThread:
             chores.append(Chore("prune finished work", min(max(keep / 2, 1), 600), _Pruning(keep)))
         chores += extra_chores
     return ChoreThread("fractor-janitor", chores, presence.lost_contact)
+
+
+def sweeper() -> ChoreThread:
+    """Tidying can take minutes, so it has a thread. It is seldom, so it keeps no connection."""
+
+    def tidy() -> None:
+        database().tidy()
+        connections.close_all()
+
+    return ChoreThread("fractor-sweeper", [Chore("vacuum", 10, tidy)], lambda: None)
 
 
 def bound_dead_letters() -> None:

@@ -3,7 +3,6 @@
 import json
 import os
 import socket
-import tempfile
 import threading
 import uuid
 from collections.abc import Sequence
@@ -29,7 +28,7 @@ class Presence:
         #: How often it has been declared lost, and has had to register anew.
         self.losses = 0
         self._pools = pools
-        self._lock_path = _lock_directory() / f"fractor-{uuid.uuid4().hex}.lock"
+        self._lock_path = database().lock_directory / f"fractor-{uuid.uuid4().hex}.lock"
         self._lock = FileLock(self._lock_path, thread_local=False)
         self._in_contact_since = self._last_beat = monotonic()
         self._row_lock = threading.Lock()
@@ -94,14 +93,6 @@ class Presence:
                 "names_json": json.dumps(sorted(registry.routines)),
             },
         )
-
-
-def _lock_directory() -> Path:
-    connection = database().connection
-    if database().shared or connection.is_in_memory_db():
-        return Path(tempfile.gettempdir())
-    file = Path(database().rows("PRAGMA database_list")[0][2])
-    return file.with_name(f"{file.name}-supervisors")
 
 
 def _memory_bytes() -> int:

@@ -81,7 +81,7 @@ class DurableSupervisor:
         return f"{courier.succeeded:,} succeeded, {courier.failed:,} failed, {held:,} in hand"
 
     def run(self) -> None:
-        threads = [chores.heartbeat(self._presence), self._janitor]
+        threads = [chores.heartbeat(self._presence), self._janitor, chores.sweeper()]
         try:
             # The children start while the database is being asked.
             self._loop.turn(0)

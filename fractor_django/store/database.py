@@ -11,10 +11,12 @@ Statements use `?` for parameters, and these marks for what differs between the 
 """
 
 import re
+import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
+from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
 import msgspec
@@ -95,6 +97,19 @@ class Database:
     def dedicate(self) -> None:
         """Tune a connection that only the engine uses. Call it between transactions."""
 
+    @property
+    def lock_directory(self) -> Path:
+        """Where processes of one host keep their lock files."""
+        return Path(tempfile.gettempdir())
+
+    def tidy(self) -> None:
+        """Keep the engine's tables quick to claim from. Call it outside a transaction."""
+
+    @contextmanager
+    def turn_at_long_writes(self) -> Iterator[None]:
+        """Wraps a transaction that is one of a long series, so that other writers get between."""
+        yield
+
     def watcher(self) -> Watcher:
         raise NotImplementedError
 
@@ -124,7 +139,11 @@ class Database:
                 return cls._table(columns_of(mark[2]))
             return cls.marks[mark[1]]
 
-        return _MARK.sub(expand, sql).replace("?", cls.placeholder)
+        return _MARK.sub(expand, cls._steer(sql)).replace("?", cls.placeholder)
+
+    @classmethod
+    def _steer(cls, sql: str) -> str:
+        return sql
 
     @classmethod
     def _table(cls, columns: list[list[str]]) -> str:

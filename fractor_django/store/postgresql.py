@@ -29,6 +29,9 @@ _UNPACK = {
 
 # A plan that was made while the tables were small is not kept for long.
 REPLAN_SECONDS = 2.0
+FEWEST_DEAD_ROWS, MOST_DEAD_ROWS = 20_000, 300_000
+_KEY_JOIN = re.compile(r"((?:WHERE|AND) (?:(?:\w+\.)?(?:item_)?id|state\.key)) = (\w+\.\w+)")
+_STATE_OF_JOB = re.compile(r"(job_id (?:= \?|\{in_ids\}) AND (?:\w+\.)?state = )('\w+')")
 _ONE_PLAN = {"plan_cache_mode": "force_generic_plan"}
 _UNWANTED_PLANS = ("seqscan", "bitmapscan", "hashjoin", "mergejoin", "material")
 
@@ -73,6 +76,17 @@ class PostgreSQL(Database):
     def watcher(self) -> "Listener":
         return Listener(self)
 
+    def tidy(self) -> None:
+        # Each change of state leaves a dead index entry that claims have to read past. Autovacuum
+        # waits for a share of the whole table, which a long history makes far too many.
+        for table in self.column(
+            """SELECT relid::regclass::text FROM pg_stat_user_tables
+               WHERE starts_with(relname, 'fractor_') AND pg_table_is_visible(relid)
+                 AND n_dead_tup > least(?, ? + n_live_tup)""",
+            *(MOST_DEAD_ROWS, FEWEST_DEAD_ROWS),
+        ):
+            self.execute(f"VACUUM (SKIP_LOCKED, INDEX_CLEANUP ON, TRUNCATE OFF) {table}")
+
     def dedicate(self) -> None:
         """Plan each statement once. A pooler hands sessions around, so not through one."""
         self.connection.ensure_connection()
@@ -112,6 +126,15 @@ class PostgreSQL(Database):
         if self._is_dedicated():
             return self._prepared.execute(_numbered(self._translate(sql)), values)
         return self.connection.connection.execute(self._translate(sql), values)
+
+    @classmethod
+    def _steer(cls, sql: str) -> str:
+        """Leave the planner no plan that is ruinous once its statistics are stale."""
+        # A join on a key becomes a range, which can only be an index look-up for each row. As an
+        # equality it may become a scan of a table that was small when it was last analysed.
+        sql = _KEY_JOIN.sub(r"\1 BETWEEN \2 AND \2", sql)
+        # A job's state is hidden from it, or it may scan every ready item to find one job's.
+        return _STATE_OF_JOB.sub(r"\1(SELECT \2)", sql)
 
     @classmethod
     def _table(cls, columns: list[list[str]]) -> str:

@@ -1,9 +1,11 @@
 """What is particular to SQLite: one writer, one host."""
 
+import fcntl
 import select
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from time import monotonic
+from pathlib import Path
+from time import monotonic, sleep
 from typing import Any
 
 from .database import Database, to_json
@@ -12,6 +14,7 @@ from .database import Database, to_json
 MINIMUM_VERSION = (3, 35)
 BUSY_SECONDS = 300
 POLL_SECONDS = 0.003
+LONGEST_GAP_SECONDS = 0.005
 
 
 class SQLite(Database):
@@ -41,6 +44,30 @@ class SQLite(Database):
                 yield
         finally:
             self.connection.transaction_mode = mode
+
+    @contextmanager
+    def turn_at_long_writes(self) -> Iterator[None]:
+        # A waiting writer only polls for the lock, and would almost never find it free. So these
+        # queue up, and each leaves a gap after itself.
+        if self.connection.in_atomic_block or self.connection.is_in_memory_db():
+            yield
+            return
+        with (self.lock_directory / "turn.lock").open("ab") as turn:
+            fcntl.flock(turn, fcntl.LOCK_EX)
+            began = monotonic()
+            yield
+            if (held := monotonic() - began) > POLL_SECONDS:
+                sleep(min(held / 4, LONGEST_GAP_SECONDS))
+
+    @property
+    def lock_directory(self) -> Path:
+        """Beside the database's file, where all who share that can reach it."""
+        if self.connection.is_in_memory_db():
+            return super().lock_directory
+        file = Path(self.rows("PRAGMA database_list")[0][2])
+        directory = file.with_name(f"{file.name}-locks")
+        directory.mkdir(exist_ok=True)
+        return directory
 
     def dedicate(self) -> None:
         self.connection.ensure_connection()

@@ -266,4 +266,4 @@ def test_under_debug_the_supervisor_stays_flat_while_leaking_children_are_recycl
     assert not WorkItem.objects.exclude(result_json="1").exists()
     assert len(set(trace.notes("leakers"))) > 2
     assert samples[-1][0] < samples[0][0] + 25
-    assert max(connections for _, connections in samples) <= 4
+    assert max(connections for _, connections in samples) <= 5
