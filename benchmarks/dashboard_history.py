@@ -23,7 +23,7 @@ def fill(items: int) -> dict[str, int]:
     for number in range(40):
         needs = [f"job{earlier}" for earlier in (number - 5, number - 6) if earlier >= 0]
         jobs[f"job{number}"] = job(needs=needs, each=lambda ctx: [])(lambda self, ctx: None)
-    forty = type(Workflow)("Forty", (Workflow,), {"__module__": __name__, **jobs})
+    forty: Any = type("Forty", (Workflow,), {"__module__": __name__, **jobs})
     registry.register(forty, "bench")
     run = forty().enqueue()
     WorkItem.objects.all().delete()
@@ -78,8 +78,8 @@ def _work(items: int, run: int, first_job: int, now: int) -> list[str]:
                 error_category, error_severity, error_class, fingerprint, place, verdict,
                 error_message, context_json, traceback)
             {_NUMBERS.format(done // 8)}
-            SELECT n, (n + 1) / 2 * 16, 'bench.Job' || ((n + 1) / 2 % {_NAMES}), 'queue0', 2 - n % 2,
-                {now} - {done // 8} + n, 0.1, 'network', 'error', 'ConnectionError',
+            SELECT n, (n + 1) / 2 * 16, 'bench.Job' || ((n + 1) / 2 % {_NAMES}), 'queue0',
+                2 - n % 2, {now} - {done // 8} + n, 0.1, 'network', 'error', 'ConnectionError',
                 CASE WHEN n = 1 THEN 'rare' ELSE 'group' || ((n + 1) / 2 % {_GROUPS}) END,
                 'shop.charge:12', 'All 2 attempt(s) failed.', 'Refused for order ' || n, '{{}}',
                 '{"  File shop.py, line 12, in charge" * 20}'

@@ -8,7 +8,7 @@ from django.db.models import Q, QuerySet
 
 PAGE = 50
 #: How many rows one page's search looks through.
-REACH = 10_000
+REACH = 5_000
 
 NEWEST_FIRST = ("-id",)
 
@@ -42,19 +42,30 @@ class Stretch:
 
 def browse(selection: Selection, cursor: int | None) -> Stretch:
     """Newest first, a cursor is the id to go on below; in any other order, the rows to skip."""
-    by_id = selection.order == NEWEST_FIRST
     rows = selection.indexed.order_by(*selection.order).values_list("id", flat=True)
-    if by_id and cursor is not None:
+    if selection.order != NEWEST_FIRST:
+        return _from_the_top(rows, selection, min(cursor or 0, REACH))
+    if cursor is not None:
         rows = rows.filter(id__lt=cursor)
-    skip = 0 if by_id else min(cursor or 0, REACH)
-    edge = rows[REACH - 1 : REACH + 1] if selection.rest or not by_id else []
-    last, *beyond = list(edge) or [None]
-    if beyond and by_id:
-        rows = rows.filter(id__gte=last)
-    elif beyond:
-        near = rows.model._base_manager.filter(id__in=rows[:REACH])
-        rows = near.order_by(*selection.order).values_list("id", flat=True)
-    ids = list(rows.filter(selection.rest)[skip : skip + PAGE + 1])
+    out_of_reach = _first_out_of_reach(rows) if selection.rest else None
+    if out_of_reach:
+        rows = rows.filter(id__gt=out_of_reach)
+    ids = list(rows.filter(selection.rest)[: PAGE + 1])
     if len(ids) > PAGE:
-        return Stretch(ids[:PAGE], ids[PAGE - 1] if by_id else skip + PAGE, bounded=False)
-    return Stretch(ids, last if beyond and by_id else None, bounded=bool(beyond))
+        return Stretch(ids[:PAGE], ids[PAGE - 1], bounded=False)
+    return Stretch(ids, out_of_reach and out_of_reach + 1, bounded=bool(out_of_reach))
+
+
+def _from_the_top(rows: QuerySet[Any, int], selection: Selection, skip: int) -> Stretch:
+    matches = rows[:REACH]
+    if selection.rest:
+        near = rows.model._base_manager.filter(selection.rest, id__in=matches)
+        matches = near.order_by(*selection.order).values_list("id", flat=True)
+    ids = list(matches[skip : skip + PAGE + 1])
+    if len(ids) > PAGE:
+        return Stretch(ids[:PAGE], skip + PAGE, bounded=False)
+    return Stretch(ids, None, bounded=bool(_first_out_of_reach(rows)))
+
+
+def _first_out_of_reach(rows: QuerySet[Any, int]) -> int | None:
+    return next(iter(rows[REACH : REACH + 1]), None)

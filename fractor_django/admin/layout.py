@@ -73,7 +73,7 @@ class _Plan:
             return _MARGIN + layer * (length + _LAYER_GAP)
 
         def path(route: list[Spot]) -> str:
-            steps = []
+            steps: list[str] = []
             for before, after in pairwise(route):
                 end, here, there = start(after[1]), centre[before], centre[after]
                 bend = end - _LAYER_GAP // 2

@@ -81,7 +81,7 @@ class LetterSection(Section):
         return self.refused(request, _("Nothing was discarded: no dead letter was chosen."), back)
 
     def correct(self, request: HttpRequest, pk: int) -> HttpResponse:
-        letter = get_object_or_404(DeadLetter.any_state, pk=pk)
+        letter: Any = get_object_or_404(DeadLetter.any_state, pk=pk)
         back = self.url("deadletter_change", pk)
         form = CorrectionForm.of(letter, request.POST)
         if form is None:

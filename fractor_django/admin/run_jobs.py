@@ -33,7 +33,7 @@ class JobRow:
 
 def job_rows(run: WorkflowRun, now: datetime) -> list[JobRow]:
     """In two queries, however many jobs and items it has."""
-    jobs = list(
+    jobs: list[Any] = list(
         run.jobs.annotate(
             output=_first(ItemState.SUCCEEDED, start_of("result_json"), Kind.PLAN),
             output_id=_first(ItemState.SUCCEEDED, "id", Kind.PLAN),

@@ -3,12 +3,12 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import F, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 from django.utils.translation import gettext as _
 
-from fractor_django.models import WorkflowRun, WorkItem
+from fractor_django.models import DeadLetter, WorkflowRun
 from fractor_django.registry import registry
 from fractor_django.store.connect import database
 from fractor_django.workflow.states import JobState
@@ -62,7 +62,6 @@ class RunSection(Section):
         rows = job_rows(run, now)
         # Unordered, so that the index can stop early however many children there are.
         children = listed_runs(run.children.order_by()[: CHILDREN + 1])
-        hooks = [f"{run.name}.{hook}" for hook in run.graph.hooks]
         return self.page(
             request,
             "run",
@@ -77,7 +76,7 @@ class RunSection(Section):
             arguments=shown(run.arguments_json),
             children=sorted(children[:CHILDREN], key=lambda child: child.pk),
             more_children=len(children) > CHILDREN,
-            dead_hooks=listed(WorkItem.objects.filter(state="dead", name__in=hooks, run=run)),
+            dead_hooks=_dead_hooks(run),
             registered=run.name in registry.workflows,
         )
 
@@ -120,6 +119,13 @@ class RunSection(Section):
 
     def _find(self, pk: int) -> tuple[WorkflowRun, str]:
         return get_object_or_404(WorkflowRun, pk=pk), self.url("workflowrun_change", pk)
+
+
+def _dead_hooks(run: WorkflowRun) -> list[Any]:
+    names = [f"{run.name}.{hook}" for hook in run.graph.hooks]
+    # Adding 0 keeps the planner off the index of the run's items, which may be millions.
+    letters = DeadLetter.objects.filter(name__in=names).alias(owner=F("run_id") + 0)
+    return listed(letters.filter(owner=run.pk))
 
 
 def _seconds(run: WorkflowRun, end: datetime) -> float | None:

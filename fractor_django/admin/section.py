@@ -13,6 +13,7 @@ from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.shortcuts import render
 from django.urls import URLPattern, path, reverse
 from django.utils.http import url_has_allowed_host_and_scheme
+from django.views.decorators.debug import sensitive_post_parameters
 from django.views.decorators.http import require_POST, require_safe
 
 from fractor_django import models
@@ -99,7 +100,7 @@ class Section(admin.ModelAdmin):  # type: ignore[type-arg]
     ) -> HttpResponse:
         """Write an action to the admin log, and tell the user. `subject` is an id and a name."""
         LogEntry.objects.create(
-            user_id=request.user.pk,
+            user=request.user,  # type: ignore[misc]  # Only staff get this far.
             content_type=ContentType.objects.get_for_model(self.model, for_concrete_model=False),
             object_id=subject[0],
             object_repr=str(subject[1])[:200],
@@ -124,6 +125,7 @@ class Section(admin.ModelAdmin):  # type: ignore[type-arg]
         method = getattr(self, route.name)
         needed: Iterable[str] = [VIEW, route.permission] if route.permission else [VIEW]
 
+        @sensitive_post_parameters()
         @wraps(method)
         def view(request: HttpRequest, **arguments: Any) -> HttpResponse:
             if not request.user.has_perms(needed):

@@ -57,7 +57,7 @@ class StartForm(forms.Form):
         super().full_clean()
         if not self.is_bound:
             return
-        values = {}
+        values: dict[str, Any] = {}
         for name, value in list(self.cleaned_data.items()):
             argument, field = arguments_of(self._workflow)[name], self.fields[name]
             if value in field.empty_values:

@@ -14,8 +14,8 @@ from fractor_django.store.connect import database
 
 from .periods import Window
 
-#: How many of a group's newest failures are checked for being dead letters.
-DEAD_SAMPLE = 100
+#: How many dead letters are read to count those of the groups, shared out among their jobs.
+DEAD_SAMPLE = 2000
 
 _URGENCY: list[str] = list(Severity)
 
@@ -92,6 +92,7 @@ def error_summary(window: Window, most: int, skip: int = 0, **only: str) -> Erro
     )[skip : skip + most]
     _add_series(ranked, figures, window)
     _add_samples(ranked)
+    _add_dead_counts(ranked)
     return ErrorSummary(counts, ranked, len(groups), rising(recently, before))
 
 
@@ -105,6 +106,7 @@ def error_group(window: Window, fingerprint: str) -> Group | None:
         return None
     group.name = group.sample.name
     group.category, group.severity = group.sample.error_category, group.sample.error_severity
+    _add_dead_counts([group])
     return group
 
 
@@ -124,11 +126,21 @@ def _add_series(groups: list[Group], figures: QuerySet[FailureFigure], window: W
 
 
 def _add_samples(groups: list[Group]) -> None:
-    seen = survey.sightings(database(), [group.fingerprint for group in groups], DEAD_SAMPLE)
-    samples = Failure.objects.in_bulk([each.newest_id for each in seen.values()])
+    by_fingerprint = {group.fingerprint: group for group in groups}
+    first_seen = survey.sightings(database(), list(by_fingerprint))
+    for sample in Failure.objects.filter(id__in=first_seen):
+        group = by_fingerprint[sample.fingerprint]
+        group.sample, group.last_seen = sample, sample.created_at
+        group.first_seen = datetime.fromtimestamp(first_seen[sample.pk], UTC)
+
+
+def _add_dead_counts(groups: list[Group]) -> None:
+    names = list({group.name for group in groups})
+    if not names:
+        return
+    most, by_name, by_group = DEAD_SAMPLE // len(names), Counter[str](), Counter[str]()
+    for name, fingerprint, count in survey.dead_by_group(database(), names, most):
+        by_name[name] += count
+        by_group[fingerprint] += count
     for group in groups:
-        if (found := seen.get(group.fingerprint)) and found.newest_id in samples:
-            group.sample = samples[found.newest_id]
-            group.first_seen = datetime.fromtimestamp(found.first_at, UTC)
-            group.last_seen = samples[found.newest_id].created_at
-            group.dead, group.dead_capped = found.dead, bool(found.more)
+        group.dead, group.dead_capped = by_group[group.fingerprint], by_name[group.name] == most

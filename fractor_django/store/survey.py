@@ -10,6 +10,9 @@ from .connect import database
 from .database import Database
 
 _OVERDUE_SAMPLE = 1000
+# Each reads all of its input before it gives a row, which defeats a LIMIT.
+_PLANS = ("seqscan", "bitmapscan", "hashjoin", "mergejoin")
+_SHUNNED = [("jit",), *((f"enable_{plan}",) for plan in _PLANS)]
 
 
 class Backlog(NamedTuple):
@@ -21,15 +24,6 @@ class Backlog(NamedTuple):
     latency: float
 
 
-class Sightings(NamedTuple):
-    """Of an error group. With `more`, it has older failures than those counted in `dead`."""
-
-    first_at: float
-    newest_id: int
-    dead: int
-    more: bool
-
-
 @contextmanager
 def by_indexes() -> Iterator[None]:
     """Hold PostgreSQL's planner to the indexes: a queue's statistics are always stale."""
@@ -38,9 +32,7 @@ def by_indexes() -> Iterator[None]:
         yield
         return
     with db.atomic():
-        db.execute(
-            "SELECT set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true)"
-        )
+        db.execute("SELECT set_config(r.name, 'off', true) FROM {rows: name text} AS r", _SHUNNED)
         yield
 
 
@@ -91,22 +83,29 @@ def running(db: Database) -> list[tuple[int, str, str, int]]:
     )
 
 
-def sightings(db: Database, fingerprints: list[str], most: int) -> dict[str, Sightings]:
-    """Of the groups that still have a failure's row. Only the `most` newest are looked into."""
-    newest = f"FROM fractor_failure {_of('fingerprint', db)} ORDER BY fingerprint DESC, id DESC"
+def sightings(db: Database, fingerprints: list[str]) -> dict[int, float]:
+    """For each error group that has a row left: its newest failure's id, and its oldest's time."""
+    group = f"FROM fractor_failure {_of('fingerprint', db)}"
     rows = db.rows(
-        f"""SELECT r.key,
-                (SELECT created_at FROM fractor_failure {_of("fingerprint", db)}
-                 ORDER BY fingerprint, id LIMIT 1),
-                (SELECT id {newest} LIMIT 1),
-                (SELECT count(*) FROM (SELECT id, item_id {newest} LIMIT ?) AS failure
-                 WHERE failure.id = (SELECT last_failure_id FROM fractor_item
-                                     WHERE id = failure.item_id AND state || '' = 'dead')),
-                (SELECT id {newest} LIMIT 1 OFFSET ?) IS NOT NULL
+        f"""SELECT (SELECT id {group} ORDER BY fingerprint DESC, id DESC LIMIT 1),
+                   (SELECT created_at {group} ORDER BY fingerprint, id LIMIT 1)
             FROM {{rows: key text}} AS r""",
-        *(most, most, [(each,) for each in fingerprints]),
+        [(each,) for each in fingerprints],
     )
-    return {row[0]: Sightings(*row[1:]) for row in rows if row[2]}
+    return {newest: first_at for newest, first_at in rows if newest}
+
+
+def dead_by_group(db: Database, names: list[str], most: int) -> list[tuple[str, str, int]]:
+    """The `most` newest dead letters of each of these names, counted by name and fingerprint."""
+    newest = """SELECT * FROM (SELECT name, last_failure_id FROM fractor_item
+                               WHERE state = 'dead' AND name BETWEEN ? AND ?
+                               ORDER BY name DESC, id DESC LIMIT ?) AS newest"""
+    return db.rows(
+        f"""SELECT name, (SELECT fingerprint FROM fractor_failure WHERE id = last_failure_id),
+                   count(*)
+            FROM ({" UNION ALL ".join([newest] * len(names))}) AS letter GROUP BY 1, 2""",
+        *(value for name in names for value in (name, name, most)),
+    )
 
 
 def newest_runs(db: Database, names: list[str], most: int) -> list[int]:

@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 from django.conf import settings
+from django.db import connections
 from playwright.sync_api import expect, sync_playwright
 
 from fractor_django import Queue
@@ -48,7 +49,7 @@ def site(chromium, start):
 
 @pytest.fixture
 def page(chromium, site, monkeypatch):
-    # Playwright's synchronous API keeps an event loop on this thread.
+    # Playwright's synchronous API keeps an event loop on this thread, with connections of its own.
     monkeypatch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "1")
     expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
@@ -65,6 +66,7 @@ def page(chromium, site, monkeypatch):
         expect(page.get_by_role("heading", name="Overview")).to_be_visible()
         yield page
         browser.close()
+        connections.close_all()
     assert [each for each in complaints if "favicon" not in str(each)] == []
 
 

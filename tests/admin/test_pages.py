@@ -12,7 +12,7 @@ from tests.admin.conftest import dead_letters, pages, text_of, url
 from tests.sample.workers.basic import Echo, Raise
 from tests.sample.workers.dashboard import Complain
 from tests.sample.workflows.basic import Pipeline
-from tests.sample.workflows.dashboard import Warehouse
+from tests.sample.workflows.dashboard import Consignment, Warehouse
 
 MARKUP = '"><script>alert(1)</script>'
 
@@ -62,6 +62,15 @@ def test_a_failed_run_of_forty_jobs_names_its_cause_in_as_many_queries(scene, ad
     assert "KeyError: &#x27;region&#x27;" in html and "{&quot;rows&quot;: 1400}" in html
     small = url("workflowrun_change", scene["finished"].pk)
     assert queries(admin_client, page) == queries(admin_client, small)
+
+
+def test_a_run_links_to_its_child_and_shows_its_dead_hook(admin_client):
+    run = Consignment().enqueue()
+    drain()
+    parent, child = url("workflowrun_change", run.pk), url("workflowrun_change", run.children[0].pk)
+    html = text_of(admin_client.get(parent))
+    assert child in html and "RuntimeError: nobody to tell" in html
+    assert parent in text_of(admin_client.get(child))
 
 
 def test_what_jobs_and_users_wrote_stays_text_and_nothing_is_inline(scene, admin_client):

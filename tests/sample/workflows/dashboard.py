@@ -89,3 +89,12 @@ class Watched(Workflow):
     @job(needs=middle, each=lambda ctx: range(4))
     def last(self, ctx) -> int:
         return ctx.each_value
+
+
+class Consignment(Workflow):
+    """Has a child run, and a hook that fails."""
+
+    inner = job(Warehouse, input=lambda ctx: Warehouse())
+
+    def on_success(self, run):
+        raise RuntimeError("nobody to tell")
