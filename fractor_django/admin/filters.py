@@ -10,6 +10,7 @@ from django.utils.translation import gettext_lazy as _
 from fractor_django.core.errors import ErrorCategory
 from fractor_django.insights.wording import label_of
 from fractor_django.models import DeadLetter, JobRun, WorkflowRun, WorkItem
+from fractor_django.models.item import DEAD_BY_ID
 from fractor_django.workflow.states import ItemState, RunState
 
 from .browsing import NEWEST_FIRST, Selection, Stretch, browse
@@ -101,7 +102,7 @@ class _WorkFilter(Filter):
             indexed = Q(job__in=list(jobs.values_list("id", flat=True))) & in_state
             order, rest = ("job_id", "state", "position"), rest & name & queue
         elif state == ItemState.DEAD:
-            indexed, rest = in_state & name, rest & queue
+            indexed, rest = in_state & name if name else DEAD_BY_ID, rest & queue
         elif order[0] == "queue":
             indexed, rest = in_state & queue, rest & name
         elif state in _ORDERS:

@@ -8,7 +8,8 @@ from django.db.models import Q, QuerySet, Sum
 
 from fractor_django.core.errors import Severity
 from fractor_django.core.report import ErrorCounts, is_rising, rising
-from fractor_django.models import DeadLetter, Failure, FailureFigure
+from fractor_django.models import Failure, FailureFigure, WorkItem
+from fractor_django.models.item import DEAD_BY_ID
 from fractor_django.store import survey
 from fractor_django.store.connect import database
 
@@ -112,7 +113,7 @@ def error_group(window: Window, fingerprint: str) -> Group | None:
 
 def count_dead_letters(most: int) -> int:
     """Counting stops at `most`."""
-    count: int = DeadLetter.objects.order_by("id").values("id")[:most].count()
+    count: int = WorkItem.objects.filter(DEAD_BY_ID).order_by("id").values("id")[:most].count()
     return count
 
 

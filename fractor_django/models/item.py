@@ -21,6 +21,10 @@ from .routing import EngineModel, EngineQuerySet
 
 _UNCHANGED: Any = object()
 
+#: Every dead letter, by way of their index by id. The second term is always true: without it,
+#: PostgreSQL would also walk that whole index to find the letters of one name.
+DEAD_BY_ID = Q(state="dead", claim__gte=0)
+
 
 def _counter(**options: Any) -> Any:
     return models.IntegerField(db_default=0, **options)
@@ -139,7 +143,7 @@ class WorkItem(EngineModel):
             models.Index(
                 name="fractor_item_dead", fields=["name", "id"], condition=Q(state="dead")
             ),
-            models.Index(name="fractor_item_dead_by_id", fields=["id"], condition=Q(state="dead")),
+            models.Index(name="fractor_item_dead_by_id", fields=["id"], condition=DEAD_BY_ID),
             models.Index(
                 name="fractor_item_expiring",
                 fields=["expires_at"],

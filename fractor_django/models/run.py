@@ -7,10 +7,10 @@ from django.db.models import Q
 from django.utils.translation import gettext_lazy as _
 
 from fractor_django.core.backend import backend
+from fractor_django.core.context import Failures, Outputs
 from fractor_django.core.durations import Duration
 from fractor_django.core.exceptions import WorkflowFailed
 from fractor_django.core.work import Priority
-from fractor_django.workflow.context import Failures, Outputs
 from fractor_django.workflow.graph import Graph, load_graph
 from fractor_django.workflow.job import Job, JobName, name_of
 from fractor_django.workflow.states import RUN_ENDS, JobState, Phase, RunState
