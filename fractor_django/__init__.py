@@ -1,5 +1,6 @@
 """Parallel workers, durable jobs and workflows for Django. Importing this needs no settings."""
 
+from .core.context import Context, LazyOutput, current_context
 from .core.cron import Cron
 from .core.errors import ErrorCategory, Severity, register_error
 from .core.exceptions import (
@@ -28,7 +29,6 @@ from .memory.server import ContinuousServer
 from .memory.supervisor import Supervisor
 from .memory.work_queue import WorkQueue
 from .memory.worker_pool import WorkerPool
-from .workflow.context import Context, LazyOutput, current_context
 from .workflow.job import Job, job
 from .workflow.states import ItemState, JobState, RunState
 from .workflow.tolerate import Tolerate

@@ -1,4 +1,4 @@
-"""Names and keys that the database indexes."""
+"""Text that is safe to index, to store and to print."""
 
 MAX_NAME_LENGTH = 200
 
@@ -16,3 +16,10 @@ def checked_name(name: object, what: str) -> str:
 def storable(text: str) -> str:
     """Escape the characters that a database's text column refuses."""
     return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
+
+
+def printable(text: str) -> str:
+    """Escape what a terminal or a log would obey. Jobs' errors often quote outside data."""
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)

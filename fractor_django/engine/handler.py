@@ -57,6 +57,10 @@ class DurableHandler(Handler):
                 _abandon_transaction(connection)
         except BaseException as error:
             outcome = judge(None, claim, raised(error))
+        if performer.commit_seconds:
+            # Counted as the job's time, it would keep the job from ever sharing a commit.
+            self._channel.started += performer.commit_seconds
+            performer.commit_seconds = 0.0
         self._channel.holding = performer.transaction is not None and type(outcome) is str
         if type(outcome) is str:
             return outcome

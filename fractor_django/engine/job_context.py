@@ -7,13 +7,13 @@ from time import monotonic
 from typing import Any, get_origin
 
 from fractor_django.core.codec import codec_for
+from fractor_django.core.context import Context, Failures, Outputs
 from fractor_django.core.exceptions import ContextError, DefinitionError
 from fractor_django.store import attempts
 from fractor_django.store.connect import database
 from fractor_django.store.outcomes import Claim
 from fractor_django.store.sequences import Paged, off_loop
 from fractor_django.store.views import RunView
-from fractor_django.workflow.context import Context, Failures, Outputs
 from fractor_django.workflow.graph import Node
 from fractor_django.workflow.routine import Routine
 from fractor_django.workflow.states import Kind

@@ -3,7 +3,7 @@
 import logging
 from typing import Any
 
-from fractor_django.workflow.context import active_context
+from fractor_django.core.context import active_context
 
 from .job_context import JobContext
 

@@ -3,14 +3,17 @@
 import logging
 from collections.abc import Callable
 from functools import lru_cache
+from time import monotonic
 from typing import Any
 
 from django.db import InterfaceError, OperationalError
 
 from fractor_django import signals
 from fractor_django.core.attempt import raised
+from fractor_django.core.context import active_context
 from fractor_django.core.errors import EXPECTED
 from fractor_django.core.exceptions import DefinitionError, RetryLater
+from fractor_django.core.names import printable
 from fractor_django.core.result import WorkResult
 from fractor_django.models import WorkItem
 from fractor_django.registry import registry
@@ -18,7 +21,6 @@ from fractor_django.store.attempts import Superseded
 from fractor_django.store.limits import encode_limits
 from fractor_django.store.outcomes import Claim, Keyed, Outcome, Postponed, Released
 from fractor_django.store.views import RunView, StoredRun
-from fractor_django.workflow.context import active_context
 from fractor_django.workflow.routine import Routine
 
 from .atomic import SharedTransaction
@@ -42,6 +44,8 @@ class Performer:
         #: Whether an atomic job leaves its transaction open for the next, until `end_batch`.
         self.sharing = False
         self.transaction: SharedTransaction | None = None
+        #: How long the last commit of an atomic job on its own took.
+        self.commit_seconds = 0.0
         #: What the last failed attempt gave.
         self.last_failure: WorkResult[Any] | None = None
         self._caller = Caller(set_clock)
@@ -115,10 +119,12 @@ class Performer:
             return raised(RetryLater(_DATABASE_AWAY.wait))
         outcome = self.transaction.attempt(ctx.claim, lambda: self._caller.call(ctx, call))
         if not self.sharing:
+            began = monotonic()
             try:
                 self.end_batch()
             except Exception as error:
                 return raised(error) if isinstance(outcome, str) else outcome
+            self.commit_seconds = monotonic() - began
         return outcome
 
     def _failed(self, ctx: JobContext, result: WorkResult[Any], own_work: bool) -> Outcome:
@@ -129,11 +135,11 @@ class Performer:
         result.attempt = ctx.attempt
         self.last_failure = result
         failed = judge(ctx.routine, ctx.claim, result, own_work=own_work)
-        expected = result.error_category in EXPECTED or not result.raised
+        expected = result.error_category in EXPECTED or not result.raised or failed.tolerated
         logger.log(
             logging.INFO if expected else logging.ERROR if failed.wait is None else logging.WARNING,
             "%s #%d failed: %s [%s]",
-            *(ctx.claim.name, ctx.claim.id, failed.report.message, failed.verdict),
+            *(ctx.claim.name, ctx.claim.id, printable(failed.report.message), failed.verdict),
             exc_info=None if expected or isinstance(result.error, str) else result.error,
         )
         self._caller.on_error(ctx, result)

@@ -7,6 +7,8 @@ from typing import Any
 import msgspec
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
+from fractor_django.core.names import printable
+
 
 class ReportingCommand(BaseCommand):
     """Standard output holds only the answer. Questions and progress go to standard error."""
@@ -46,11 +48,6 @@ def add_noinput(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--noinput", "--no-input", action="store_false", dest="interactive", help="Do not ask."
     )
-
-
-def printable(text: str) -> str:
-    """Escape what a terminal would obey. Jobs' errors often quote outside data."""
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 
 def table(rows: Sequence[Mapping[str, Any]], columns: Sequence[str]) -> list[str]:

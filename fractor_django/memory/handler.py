@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from fractor_django.core.attempt import Attempts
+from fractor_django.core.context import Context, active_context
 from fractor_django.core.exceptions import RetryLater
 from fractor_django.core.result import WorkResult
 from fractor_django.core.worker import Worker
@@ -35,8 +36,12 @@ class WorkerHandler(Handler):
         self._retry = worker.retry
         self._process = self._worker.process
         self._attempts = Attempts()
+        self._context = Context()
+        active_context.set(self._context)
 
     def run(self, payload: Any) -> Any:
+        # A later attempt comes in a list, after its number.
+        self._context.attempt, payload = payload if type(payload) is list else (1, payload)
         try:
             work = unpack_work(payload)
         except Exception as error:

@@ -10,6 +10,7 @@ from time import monotonic
 from typing import Any, TypedDict, TypeVar
 
 from fractor_django.core.durations import Duration, seconds
+from fractor_django.core.names import printable
 from fractor_django.core.report import ErrorCounts, error_rate, rising
 from fractor_django.core.result import WorkResult
 
@@ -115,7 +116,7 @@ class ErrorReporter:
             lines.append("Latest critical errors")
         for error in report["critical"][-10:]:
             lines.append(f"  {error['time']}  {error['job'] or '-'}  {error['message']}")
-        return "\n".join(map(_printable, lines))
+        return "\n".join(map(printable, lines))
 
     def to_json(self) -> str:
         """The report, as JSON."""
@@ -176,7 +177,3 @@ def _splits(report: ErrorReport) -> Iterator[tuple[str, dict[str, int]]]:
 
 def _bounded(name: str | None, counts: Counter[str]) -> str | None:
     return name if not name or name in counts or len(counts) < _MAX_NAMES else "(other)"
-
-
-def _printable(line: str) -> str:
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)

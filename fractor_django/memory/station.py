@@ -169,6 +169,8 @@ class Station:
             item.failures += 1
             after = retry.wait_after(item.failures)
         self._retried = True
+        packed = item.payload[1] if type(item.payload) is list else item.payload
+        item.payload = [item.failures + item.crashes + 1, packed]
         item.ready_at = item.ended + after
         heappush(self.delayed, (item.ready_at, item.number, item))
         return None

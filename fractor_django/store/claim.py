@@ -3,6 +3,8 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import cache
+from time import monotonic
+from typing import Any
 
 from fractor_django import signals
 from fractor_django.models import JobRun, WorkflowRun
@@ -15,6 +17,8 @@ from .outcomes import CLAIM_COLUMNS, Claim
 
 # SQLite takes 500 terms in a compound SELECT; far fewer keep a claim cheap.
 MOST_QUEUES = 16
+# A job that was started can be pending again, after `rerun_from`.
+KNOWN_SECONDS = 0.1
 _new = tuple.__new__
 
 
@@ -29,6 +33,8 @@ class Claimant:
     foreign: set[str] = field(default_factory=set)
     #: The `concurrency` of each job that it has marked as started.
     known_jobs: dict[int | None, int] = field(default_factory=dict)
+    known_runs: set[int | None] = field(default_factory=set)
+    known_since: float = 0.0
 
     def scope(self) -> tuple[str, list[object]]:
         """A condition on work items that it can run, with its parameters."""
@@ -150,34 +156,32 @@ def _mark_started(db: Database, claimant: Claimant, claims: list[Claim]) -> dict
 
     A locked row is skipped: whoever holds it is settling it, and the next record will do this.
     """
-    known = claimant.known_jobs
-    if len(known) > 10_000:
+    known, runs = claimant.known_jobs, claimant.known_runs
+    if monotonic() - claimant.known_since > KNOWN_SECONDS:
+        claimant.known_since = monotonic()
         known.clear()
-    new = list({each.job_id for each in claims if each.job_id and each.job_id not in known})
-    if not new:
-        return known
-    jobs = db.rows(
-        """SELECT job.id, job.concurrency, job.state, job.name, run.id, run.state, run.name
-           FROM fractor_job AS job CROSS JOIN fractor_run AS run
-           WHERE job.id {in_ids} AND run.id = job.run_id""",
-        new,
-    )
-    known.update(job[:2] for job in jobs)
-    pending_runs = {job[4]: job[6] for job in jobs if job[5] == "pending"}
-    for run_id in _begin(db, "fractor_run", list(pending_runs)):
-        db.send(signals.run_started, WorkflowRun, run_id=run_id, name=pending_runs[run_id])
-    pending_jobs = {job[0]: job for job in jobs if job[2] == "pending"}
-    for job_id in _begin(db, "fractor_job", list(pending_jobs)):
-        _, _, _, name, run_id, _, workflow = pending_jobs[job_id]
-        db.send(signals.job_started, JobRun, run_id=run_id, name=workflow, job=name)
+        runs.clear()
+    new = {each.job_id: each for each in claims if each.job_id and each.job_id not in known}
+    new_runs = {each.run_id for each in new.values()} - runs
+    runs |= new_runs
+    for run_id, name in _begin(db, "fractor_run", new_runs, "name"):
+        db.send(signals.run_started, WorkflowRun, run_id=run_id, name=name)
+    for job_id, concurrency in _begin(db, "fractor_job", new, "concurrency"):
+        known[job_id] = concurrency
+        workflow, _, job = new[job_id].name.rpartition(".")
+        db.send(signals.job_started, JobRun, run_id=new[job_id].run_id, name=workflow, job=job)
+    if rest := list(new.keys() - known.keys()):
+        known.update(db.rows("SELECT id, concurrency FROM fractor_job WHERE id {in_ids}", rest))
     return known
 
 
-def _begin(db: Database, table: str, ids: list[int]) -> list[int]:
-    return ids and db.column(
+def _begin(db: Database, table: str, ids: Collection[int | None], column: str) -> list[Any]:
+    if not ids:
+        return []
+    return db.rows(
         f"""UPDATE {table} SET state = 'running', started_at = coalesce(started_at, {{now}})
             WHERE id {{in_query}}(
                 SELECT id FROM {table} WHERE id {{in_ids}} AND state || '' = 'pending' {{try_lock}}
-            ){{end_query}} RETURNING id""",
-        ids,
+            ){{end_query}} RETURNING id, {column}""",
+        list(ids),
     )

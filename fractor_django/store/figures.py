@@ -19,7 +19,9 @@ def add_figures(
 ) -> None:
     # Fast work has few distinct durations, so each one's bucket is worked out once.
     succeeded: Counter[tuple[str, str, int]] = Counter()
-    timings = Counter([(claim.name, claim.queue, int(took * 1e6)) for claim, _, took, _ in successes])
+    timings = Counter(
+        [(claim.name, claim.queue, int(took * 1e6)) for claim, _, took, _ in successes]
+    )
     for (name, queue, microseconds), count in timings.items():
         succeeded[name, queue, bucket_of(microseconds / 1e6)] += count
     failed = Counter([(each.name, each.queue, bucket_of(each.duration)) for each in failures])

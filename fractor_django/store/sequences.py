@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 from django.db import connections
 
 from fractor_django.core.codec import ValueType, register_value_type
+from fractor_django.core.context import LazyOutput
 from fractor_django.core.result import WorkResult
 from fractor_django.core.work import Work
 from fractor_django.models import DeadLetter
-from fractor_django.workflow.context import LazyOutput
 
 from .connect import database
 

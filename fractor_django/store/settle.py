@@ -28,7 +28,7 @@ from . import fanout
 from .children import follow_child
 from .database import Database
 from .outcomes import Plan
-from .trees import JobRow, RunRow, load_runs, lock_trees, save_jobs
+from .trees import JobRow, RunRow, load_runs, save_jobs
 
 
 class Settlement:
@@ -45,8 +45,8 @@ class Settlement:
         self._new_items: list[tuple[Any, ...]] = []
         self._new_states: dict[int, str] = {}
         if wanted := {run_id for run_id in run_ids if run_id is not None}:
-            lock_trees(db, wanted)
-            self.include(wanted)
+            for run in load_runs(db, wanted, lock=True).values():
+                self.adopt(run)
 
     def include(self, run_ids: Iterable[int]) -> None:
         """Have these runs settled too. Their trees must be locked already."""

@@ -55,26 +55,27 @@ class RunRow:
         return f"{self.name}.{node.name}", node.queue or self.queue, priority
 
 
-def lock_trees(db: Database, run_ids: Collection[int]) -> None:
-    if db.shared:
-        db.execute(
-            """SELECT 1 FROM fractor_run WHERE id = ANY(ARRAY(
-                   SELECT coalesce(root_id, id) FROM fractor_run WHERE id {in_ids}))
-               ORDER BY id {lock}""",
-            list(run_ids),
-        )
+_RUNS = """SELECT id, name, state, queue, priority, due_at, root_id, parent_id, parent_item_id,
+                  graph_json FROM fractor_run"""
 
 
-def load_runs(db: Database, run_ids: Collection[int]) -> dict[int, RunRow]:
-    runs = {
-        row[0]: RunRow(*row[:-1], load_graph(row[-1]))  # type: ignore[call-arg]
-        for row in db.rows(
-            """SELECT id, name, state, queue, priority, due_at, root_id, parent_id, parent_item_id,
-                      graph_json
-               FROM fractor_run WHERE id {in_ids}""",
-            list(run_ids),
-        )
-    }
+def lock_trees(db: Database, run_ids: Collection[int]) -> list[Any]:
+    """Return the rows of the roots."""
+    return db.rows(
+        _RUNS
+        + """ WHERE id {in_query}(
+                  SELECT coalesce(root_id, id) FROM fractor_run WHERE id {in_ids}){end_query}
+              ORDER BY id {lock}""",
+        list(run_ids),
+    )
+
+
+def load_runs(db: Database, run_ids: Collection[int], lock: bool = False) -> dict[int, RunRow]:
+    rows = [row for row in lock_trees(db, run_ids) if row[0] in run_ids] if lock else []
+    # A new statement, which sees what the lock's last holder wrote.
+    if rest := set(run_ids) - {row[0] for row in rows}:
+        rows += db.rows(_RUNS + " WHERE id {in_ids}", list(rest))
+    runs = {row[0]: RunRow(*row[:-1], load_graph(row[-1])) for row in rows}  # type: ignore[call-arg]
     for row in db.rows(
         """SELECT run_id, name, state, phase, serial, started_at IS NOT NULL, total, succeeded,
                   dead, discarded, cancelled, intolerable, id, unmade, stale,

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, TypedDict, Unpack, ove
 
 from typing_extensions import TypeVar
 
+from fractor_django.core.context import Context, LazyOutput
 from fractor_django.core.durations import Duration
 from fractor_django.core.exceptions import DefinitionError
 from fractor_django.core.limit import Limits
@@ -13,7 +14,6 @@ from fractor_django.core.retry import Retry
 from fractor_django.core.work import Priority
 from fractor_django.core.worker import Worker
 
-from .context import Context, LazyOutput
 from .tolerate import Tolerate
 
 if TYPE_CHECKING:

@@ -10,10 +10,10 @@ from asgiref.sync import sync_to_async
 
 from fractor_django.core.backend import BatchOptions, EnqueueOptions, backend
 from fractor_django.core.codec import ValueType, register_value_type
+from fractor_django.core.context import Context
 from fractor_django.core.result import WorkResult
 
 from .arguments import decode_arguments, encode_arguments, with_defaults
-from .context import Context
 from .definition import define
 from .drawing import to_dot, to_mermaid
 from .job import Job

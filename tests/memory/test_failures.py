@@ -2,8 +2,17 @@ import threading
 
 import pytest
 
-from fractor_django import BusinessError, RemoteError, Supervisor, WorkerPool
-from tests.memory.workers import Do, Mute, Retrying, Reworded, TwoArguments, Unloadable, do
+from fractor_django import BusinessError, RemoteError, Supervisor, Work, WorkerPool
+from tests.memory.workers import (
+    Do,
+    Mute,
+    Retrying,
+    Reworded,
+    ThirdTimeLucky,
+    TwoArguments,
+    Unloadable,
+    do,
+)
 from tests.pool.driving import lines
 
 
@@ -140,3 +149,11 @@ def test_waiting_to_retry_holds_no_slot():
     supervisor.on_result(lambda _: supervisor.stop())
     assert [result.result for result in supervisor.run().results] == [1]
     assert list(supervisor.pending) == works[:1]
+
+
+def test_a_worker_has_its_context_in_memory_too():
+    supervisor = Supervisor([WorkerPool(ThirdTimeLucky, 1)])
+    supervisor.add_work_items([Work([1]), Work("a")])
+    supervisor.run()
+    values = [result.result for result in supervisor.results.results]
+    assert values == [([1], 3, False, None), ("a", 3, False, None)]

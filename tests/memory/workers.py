@@ -5,7 +5,15 @@ import os
 import sys
 import threading
 
-from fractor_django import BusinessError, Retry, RetryLater, Work, Worker, WorkResult
+from fractor_django import (
+    BusinessError,
+    Retry,
+    RetryLater,
+    Work,
+    Worker,
+    WorkResult,
+    current_context,
+)
 from tests.pool.jobs import Jobs
 
 
@@ -66,6 +74,17 @@ def do(*payload, **options):
 
 class Retrying(Do):
     retry = Retry(attempts=3, delay=0.01, crashes=1, on=["network", "timeout", TwoArguments])
+
+
+class ThirdTimeLucky(Worker):
+    retry = Retry(attempts=3, delay=0)
+
+    def process(self, work):
+        ctx = current_context()
+        ctx.progress(1, 2)
+        if ctx.attempt < 3:
+            raise ConnectionError
+        return work.input, ctx.attempt, ctx.cancelled, ctx.run_id
 
 
 class Square(Worker):

@@ -17,6 +17,7 @@ from django_q.utils import get_func_repr
 from fractor_django.api.placement import DEFAULT_QUEUE
 from fractor_django.conf import config
 from fractor_django.core.attempt import raised
+from fractor_django.core.context import current_context
 from fractor_django.core.exceptions import RetryLater
 from fractor_django.core.names import storable
 from fractor_django.core.result import WorkResult
@@ -30,7 +31,6 @@ from fractor_django.integrations.configured import cluster_settings
 from fractor_django.registry import registry
 from fractor_django.store.connect import database
 from fractor_django.store.exclusive import exclusively
-from fractor_django.workflow.context import current_context
 
 from .broker import NAME, Broker, Package, enqueued_function
 from .time_limit import time_limit, timed_out

@@ -6,13 +6,13 @@ from zoneinfo import ZoneInfo
 
 from django.conf import settings
 
+from fractor_django.core.context import current_context
 from fractor_django.core.exceptions import DefinitionError
 from fractor_django.core.work import Work
 from fractor_django.core.worker import Worker
 from fractor_django.engine.job_context import JobContext
 from fractor_django.store.attempts import commit_results
 from fractor_django.store.connect import database
-from fractor_django.workflow.context import current_context
 
 from .declared import declarations
 

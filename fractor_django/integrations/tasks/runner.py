@@ -6,6 +6,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.utils import timezone
 
 from fractor_django.core.attempt import raised
+from fractor_django.core.context import current_context
 from fractor_django.core.exceptions import RetryLater
 from fractor_django.core.result import WorkResult
 from fractor_django.core.work import Work
@@ -14,7 +15,6 @@ from fractor_django.engine.job_context import JobContext
 from fractor_django.engine.verdict import judge
 from fractor_django.models import WorkItem
 from fractor_django.registry import registry
-from fractor_django.workflow.context import current_context
 
 from .api import base, normalize_json, signals, task_backends
 from .results import EXCEPTION_PATH, Call, amend, load_task, task_result

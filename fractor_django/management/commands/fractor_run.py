@@ -8,13 +8,14 @@ from django.core.management.base import CommandError
 
 from fractor_django import Priority, WorkflowFailed
 from fractor_django.api.reading import run_view
+from fractor_django.core.names import printable
 from fractor_django.insights.fleet import fleet
 from fractor_django.management.arguments import positive_seconds
 from fractor_django.management.assignments import input_from, workflow_from
 from fractor_django.management.lookup import stored_name
 from fractor_django.management.progress import run_progress
 from fractor_django.management.readiness import await_database
-from fractor_django.management.reporting import ReportingCommand, printable
+from fractor_django.management.reporting import ReportingCommand
 from fractor_django.management.summaries import run_lines, run_summary
 from fractor_django.models import WorkflowRun, WorkItem
 from fractor_django.registry import registry

@@ -4,10 +4,11 @@ from typing import Any
 from django.core.management.base import CommandError
 
 from fractor_django import WorkflowFailed
+from fractor_django.core.names import printable
 from fractor_django.insights import health
 from fractor_django.insights.fleet import fleet
 from fractor_django.management.readiness import await_database
-from fractor_django.management.reporting import ReportingCommand, printable, table
+from fractor_django.management.reporting import ReportingCommand, table
 from fractor_django.management.summaries import (
     QUEUE_COLUMNS,
     queue_summary,

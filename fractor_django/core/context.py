@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, overload
 
 from typing_extensions import TypeVar
 
-from fractor_django.core.exceptions import ContextError
-from fractor_django.core.result import WorkResult
+from .exceptions import ContextError
+from .result import WorkResult
 
 if TYPE_CHECKING:
-    from .job import Job
+    from fractor_django.workflow.job import Job
 
 T = TypeVar("T", default=Any)
 
