@@ -10,6 +10,7 @@ from typing import Any
 from django.core.management.base import BaseCommand
 from django.core.serializers.json import DjangoJSONEncoder
 
+from fractor_django.core.names import printable
 from fractor_django.core.report import error_rate
 from fractor_django.insights.attempts import job_figures
 from fractor_django.insights.errors import Group, error_summary
@@ -53,7 +54,7 @@ class Command(BaseCommand):
             return
         for line in _lines(report):
             # An error's text must not be able to move the cursor or forge a line.
-            self.stdout.write("".join(c if c.isprintable() else repr(c)[1:-1] for c in line))
+            self.stdout.write(printable(line))
 
 
 def _report(window: Window) -> dict[str, Any]:
