@@ -45,8 +45,8 @@ def judge(
             return Failed(report, "It runs again, at the cost of no attempt.", 0, crashed=True)
         why = f"Its process was lost {claim.crashes + 1} time(s), and crashes={retry.crashes}."
     elif not retry.covers(result):
-        rule = "its retry's on= leaves them out" if declared else "it declares no retry"
-        why = f"Not retried: this is a {report.category} error, and {rule}."
+        rule = "its retry's on= leaves that out" if declared else "it declares no retry"
+        why = f"Not retried: its category is {report.category}, and {rule}."
     elif failures < retry.attempts:
         wait = retry.wait_after(failures)
         return Failed(report, f"Attempt {failures + 1} follows in {wait:.3g} s.", wait)

@@ -154,6 +154,18 @@ class WorkItem(EngineModel):
                 fields=["job", "state", "position"],
                 condition=Q(job__isnull=False),
             ),
+            # A map's blocked elements wait for its window, or else for a limit or a child run.
+            models.Index(
+                name="fractor_item_in_line",
+                fields=["job", "state", "position"],
+                condition=Q(state="blocked", held_by__isnull=True, child_run__isnull=True),
+            ),
+            models.Index(
+                name="fractor_item_parked",
+                fields=["job", "state"],
+                condition=Q(state="blocked")
+                & (Q(held_by__isnull=False) | Q(child_run__isnull=False)),
+            ),
             models.Index(
                 name="fractor_item_of_run", fields=["run"], condition=Q(run__isnull=False)
             ),

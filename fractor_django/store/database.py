@@ -6,6 +6,7 @@ Statements use `?` for parameters, and these marks for what differs between the 
 - `{in_ids}`, `{in_texts}`: membership of a list, which is one parameter.
 - `{in_query}(SELECT ...){end_query}`: membership of a query, which is run once and first.
 - `{rows: id int, name text}`: a table made of a list of tuples, which is one parameter.
+- `{index: name}`: after a table, the index to use where the planner would pick another.
 - `{row}`: the column that finds a locked row again most quickly.
 - `{lock}`, `{try_lock}`: lock the selected rows, waiting for them or skipping them.
 """
@@ -137,7 +138,7 @@ class Database:
         def expand(mark: re.Match[str]) -> str:
             if mark[1] == "rows":
                 return cls._table(columns_of(mark[2]))
-            return cls.marks[mark[1]]
+            return cls.marks[mark[1]].format(mark[2])
 
         return _MARK.sub(expand, cls._steer(sql)).replace("?", cls.placeholder)
 

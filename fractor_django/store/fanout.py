@@ -96,10 +96,12 @@ def _ready(db: Database, job: JobRow) -> int:
 
 def _in_progress(db: Database, job: JobRow) -> int:
     count: int = db.value(
-        """SELECT count(*) FROM fractor_item
-           WHERE job_id = ? AND state IN ('ready', 'running', 'scheduled', 'blocked')
-             AND (state <> 'blocked' OR held_by IS NOT NULL OR child_run_id IS NOT NULL)""",
-        job.id,
+        """SELECT (SELECT count(*) FROM fractor_item
+                   WHERE job_id = ? AND state IN ('ready', 'running', 'scheduled'))
+                + (SELECT count(*) FROM fractor_item {index: fractor_item_parked}
+                   WHERE state = 'blocked' AND job_id = ?
+                     AND (held_by IS NOT NULL OR child_run_id IS NOT NULL))""",
+        *(job.id, job.id),
     )
     return count
 
@@ -107,8 +109,8 @@ def _in_progress(db: Database, job: JobRow) -> int:
 def _unblock(db: Database, run: RunRow, node: Node, most: int) -> int:
     count = db.execute(
         """UPDATE fractor_item SET state = 'ready', due_at = {now} WHERE id {in_query}(
-               SELECT id FROM fractor_item
-               WHERE job_id = ? AND state = 'blocked' AND held_by IS NULL AND child_run_id IS NULL
+               SELECT id FROM fractor_item {index: fractor_item_in_line}
+               WHERE state = 'blocked' AND job_id = ? AND held_by IS NULL AND child_run_id IS NULL
                ORDER BY position LIMIT ?){end_query}""",
         *(run.jobs[node.name].id, most),
     )

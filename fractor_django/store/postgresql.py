@@ -61,6 +61,7 @@ class PostgreSQL(Database):
         "in_query": "= ANY(ARRAY",
         "end_query": ")",
         "row": "ctid",
+        "index": "",
         "lock": "FOR UPDATE",
         "try_lock": "FOR UPDATE SKIP LOCKED",
     }

@@ -31,6 +31,7 @@ class SQLite(Database):
         "lock": "",
         "try_lock": "",
         "row": "id",
+        "index": "INDEXED BY {}",
     }
     _dedicated: Any = None
 
