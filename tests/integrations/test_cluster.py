@@ -1,6 +1,7 @@
 import shutil
 import socket
 import subprocess
+import time
 
 import pytest
 from django.db import transaction
@@ -126,8 +127,8 @@ def test_a_real_cluster_on_redis_works_the_queue(redis_server, start, with_djang
     # This outlasts the cluster's timeout and its burst, and a new burst takes what is left.
     slow, left = Gated.enqueue(topic, queue="reports"), Double.enqueue(2, queue="reports", delay=1)
     until(lambda: trace.notes(topic))
-    first = SupervisorState.objects.get()
-    until(lambda: SupervisorState.objects.get().heartbeat_at.timestamp() > 4 + _start_of(first))
+    first, began = SupervisorState.objects.get(), time.time()
+    until(lambda: SupervisorState.objects.get().heartbeat_at.timestamp() > began + 4)
     trace.open_gate(topic)
     assert (slow.wait(60).result, left.wait(60).result) == ("passed", 4)
     assert len(trace.notes(topic)) == 1
@@ -144,7 +145,3 @@ def test_a_real_cluster_on_the_orm_broker_finds_delayed_work_by_its_backstop(sta
     WorkItem.objects.update(due_at=item.created_at)
     assert item.wait(100).result == 8
     assert f"from schedule [{cluster.BACKSTOP}]" in cluster_process.output
-
-
-def _start_of(supervisor):
-    return supervisor.started_at.timestamp()

@@ -48,7 +48,7 @@ def test_a_jobs_records_name_it_and_its_failure_is_logged_in_the_child(burst):
 @pytest.mark.slow
 def test_after_max_time_nothing_starts_and_running_work_finishes(start, topic):
     running = Gated.enqueue(topic)
-    worker = start("fractor_worker", "--processes=2", "--max-time=6", fractor={"SHUTDOWN_GRACE": 0})
+    worker = start("fractor_worker", "--processes=2", "--max-time=2", fractor={"SHUTDOWN_GRACE": 0})
     until(lambda: trace.notes(topic) and "Stopping" in worker.output)
     late = Echo.enqueue()
     beat = SupervisorState.objects.get().heartbeat_at
