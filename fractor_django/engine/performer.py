@@ -11,7 +11,6 @@ from django.db import InterfaceError, OperationalError
 from fractor_django import signals
 from fractor_django.core.attempt import raised
 from fractor_django.core.context import active_context
-from fractor_django.core.errors import EXPECTED
 from fractor_django.core.exceptions import DefinitionError, RetryLater
 from fractor_django.core.names import printable
 from fractor_django.core.result import WorkResult
@@ -135,7 +134,7 @@ class Performer:
         result.attempt = ctx.attempt
         self.last_failure = result
         failed = judge(ctx.routine, ctx.claim, result, own_work=own_work)
-        expected = result.error_category in EXPECTED or not result.raised or failed.tolerated
+        expected = failed.tolerated or not result.raised
         logger.log(
             logging.INFO if expected else logging.ERROR if failed.wait is None else logging.WARNING,
             "%s #%d failed: %s [%s]",

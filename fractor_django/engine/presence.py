@@ -12,7 +12,7 @@ from time import monotonic
 
 import msgspec
 import psutil
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
 from fractor_django.conf import PoolSettings, config
 from fractor_django.registry import registry
@@ -68,13 +68,11 @@ class Presence:
         db, path = database(), Path(peer.lock_path)
         if peer.id == self.claimant.id or path == self._lock_path:
             return False
-        if not db.shared:
-            # Whoever shares the database's file shares its folder, though maybe by another path.
-            path = self._lock_path.with_name(path.name)
-        if not db.shared or (peer.host == socket.gethostname() and path.exists()):
-            with suppress(Timeout, PermissionError), FileLock(path, blocking=False):
-                path.unlink(missing_ok=True)
-                return supervisors.remove(db, peer.id)
+        if supervisors.is_alive_here(db, peer.host, peer.lock_path) is False:
+            removed = supervisors.remove(db, peer.id)
+            with suppress(OSError):
+                self._lock_path.with_name(path.name).unlink()
+            return removed
         # After an outage everyone's heartbeat is old, so the others get a lease to come back.
         now, lease = monotonic(), config().lease
         steady = now - self._in_contact_since > lease and now - self._last_beat < lease / 2

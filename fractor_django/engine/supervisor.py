@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from math import inf
 from time import monotonic
 
 import msgspec
@@ -35,7 +36,8 @@ class DurableSupervisor:
     """Works queues until it is stopped.
 
     With `burst` it also ends when its queues have nothing left, and with `is_done` when that says
-    so. `only_run` confines it to one run and that run's descendants.
+    so. After `max_time` it starts nothing, and ends when its running work has. `only_run` confines
+    it to one run and that run's descendants.
     """
 
     def __init__(
@@ -43,6 +45,7 @@ class DurableSupervisor:
         pools: Sequence[PoolSettings],
         *,
         burst: bool = False,
+        max_time: float | None = None,
         only_run: int | None = None,
         is_done: Callable[[], bool] | None = None,
         log_level: int | None = None,
@@ -60,6 +63,7 @@ class DurableSupervisor:
         self._mailbox = Mailbox([station.order for station in self._stations], self._loop.wake)
         self.courier = Courier(self._mailbox, self._presence, self._is_done)
         self._janitor = chores.janitor(self._presence)
+        self._max_time, self._retire_at = max_time, inf
         self._deadline: float | None = None
         self._start_failures = self._losses = 0
         self._gathered: list[Ending] = []
@@ -74,7 +78,7 @@ class DurableSupervisor:
 
     @property
     def stopped(self) -> bool:
-        return self._deadline is not None
+        return not self._mailbox.claiming
 
     def status(self) -> str:
         courier, held = self.courier, sum(station.pool.load() for station in self._stations)
@@ -92,6 +96,8 @@ class DurableSupervisor:
             with collecting_seldom():
                 while not (self.stopped or self._mailbox.out_of_work):
                     self._turn()
+                    if self._max_time:
+                        self._retire_in_time(self._max_time)
             if self.stopped:
                 logger.info("Stopping once running work has ended. Signal again to stop at once.")
             while self._in_grace():
@@ -105,9 +111,16 @@ class DurableSupervisor:
                     thread.join(1)
             self._presence.leave()
 
+    def _retire_in_time(self, max_time: float) -> None:
+        # Counted from the first ready slot, or on a slow host every burst would end unused.
+        if self._retire_at == inf and any(station.has_idle_slot() for station in self._stations):
+            self._retire_at = monotonic() + max_time
+        if monotonic() >= self._retire_at:
+            self._mailbox.claiming = False
+
     def _in_grace(self) -> bool:
         busy = any(station.pool.load() for station in self._stations)
-        return busy and monotonic() < (self._deadline or 0)
+        return busy and monotonic() < (self._deadline or inf)
 
     def _turn(self) -> None:
         mailbox, stations = self._mailbox, self._stations
@@ -144,7 +157,8 @@ class DurableSupervisor:
             self._post()
 
     def _patience(self) -> float | None:
-        return 0.05 if self.stopped or any(s.pool.backlog for s in self._stations) else None
+        timed = self.stopped or self._max_time
+        return 0.05 if timed or any(station.pool.backlog for station in self._stations) else None
 
     def _post(self) -> None:
         self._mailbox.endings.append(self._gathered)

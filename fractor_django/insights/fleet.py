@@ -8,6 +8,7 @@ from fractor_django.conf import QueueSettings, config
 from fractor_django.models import AttemptFigure, SupervisorState
 from fractor_django.store import survey
 from fractor_django.store.connect import database
+from fractor_django.store.supervisors import is_alive_here
 
 COUNT_CAP = 10_000
 _REMEMBERED_SECONDS = 900
@@ -23,8 +24,11 @@ class SupervisorSummary:
 
     @property
     def live(self) -> bool:
-        """Whether its heartbeat is within its lease."""
-        return self.silence <= self.state.lease
+        """On SQLite a long write delays heartbeats, so there its file lock counts too."""
+        if self.silence <= self.state.lease:
+            return True
+        db, state = database(), self.state
+        return not db.shared and bool(is_alive_here(db, state.host, state.lock_path))
 
     @property
     def busiest(self) -> list[tuple[str, int]]:

@@ -13,7 +13,7 @@ from .slot import Slot
 
 # Spawned, so that no connection, pool or lock is inherited.
 _CONTEXT = multiprocessing.get_context("spawn")
-_NAME = "fractor-child"
+CHILD_NAME = "fractor-child"
 _UNGUARDED_EXIT_CODE = 86
 
 
@@ -28,7 +28,7 @@ class Child:
         self._process = _CONTEXT.Process(
             target=child.main,
             args=([slot.ends for slot in self.slots], bell, life),
-            name=_NAME,
+            name=CHILD_NAME,
         )
         # Until it leads its own group, a Ctrl-C at the terminal reaches the child too.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, child.STOP_SIGNALS)
@@ -115,7 +115,10 @@ class Child:
 
 def exit_if_importing_script() -> None:
     """End a child that reached a supervisor while importing the script; the pool explains."""
-    if multiprocessing.current_process().name == _NAME and not multiprocessing.parent_process():
+    if (
+        multiprocessing.current_process().name == CHILD_NAME
+        and not multiprocessing.parent_process()
+    ):
         os._exit(_UNGUARDED_EXIT_CODE)
 
 

@@ -131,9 +131,9 @@ class PostgreSQL(Database):
     @classmethod
     def _steer(cls, sql: str) -> str:
         """Leave the planner no plan that is ruinous once its statistics are stale."""
-        # A join on a key becomes a range, which can only be an index look-up for each row. As an
-        # equality it may become a scan of a table that was small when it was last analysed.
-        sql = _KEY_JOIN.sub(r"\1 BETWEEN \2 AND \2", sql)
+        # In this form a join on a key cannot be hashed or merged, so each row is looked up. As an
+        # equality it may scan a whole table that was small when it was last analysed.
+        sql = _KEY_JOIN.sub(r"\1 = ANY(ARRAY[\2])", sql)
         # A job's state is hidden from it, or it may scan every ready item to find one job's.
         return _STATE_OF_JOB.sub(r"\1(SELECT \2)", sql)
 

@@ -1,9 +1,12 @@
 """Who is at work, what each one holds, and what is left for it."""
 
+import socket
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
+from filelock import FileLock, Timeout
 
 from .claim import Claimant
 from .database import Database
@@ -45,6 +48,25 @@ def beat(db: Database, supervisor_id: int, memory_bytes: int) -> bool:
 def peers(db: Database) -> list[Peer]:
     sql = "SELECT id, host, lock_path, heartbeat_at + lease < {now} FROM fractor_supervisor"
     return list(map(Peer._make, db.rows(sql)))
+
+
+def is_alive_here(db: Database, host: str, lock_path: str) -> bool | None:
+    """Whether a supervisor still holds its file lock; `None` where this host cannot tell."""
+    path = Path(lock_path)
+    if not db.shared:
+        # Whoever shares the database's file shares its folder, though maybe by another path.
+        path = db.lock_directory / path.name
+    elif host != socket.gethostname():
+        return None
+    if not path.is_file():
+        return None if db.shared else False
+    try:
+        with FileLock(path, blocking=False):
+            return False
+    except Timeout:
+        return True
+    except PermissionError:
+        return None
 
 
 def remove(db: Database, supervisor_id: int, only_if_overdue: bool = False) -> bool:

@@ -4,6 +4,8 @@ from enum import StrEnum
 
 
 class RunState(StrEnum):
+    """The state of a workflow run."""
+
     PENDING = "pending"
     RUNNING = "running"
     SUCCEEDED = "succeeded"
@@ -12,6 +14,8 @@ class RunState(StrEnum):
 
 
 class JobState(StrEnum):
+    """The state of one job of a run."""
+
     PENDING = "pending"
     RUNNING = "running"
     SUCCEEDED = "succeeded"
@@ -21,6 +25,8 @@ class JobState(StrEnum):
 
 
 class ItemState(StrEnum):
+    """The state of a work item."""
+
     SCHEDULED = "scheduled"
     BLOCKED = "blocked"
     READY = "ready"

@@ -12,6 +12,7 @@ import pytest
 from django.db import connection
 
 from fractor_django import Queue
+from fractor_django.insights.health import problems
 from fractor_django.models import Failure, SupervisorState, WorkItem
 from fractor_django.store import claim, supervisors, timers
 from fractor_django.store.connect import database
@@ -134,6 +135,7 @@ def test_sqlite_takes_many_writers_and_an_outside_lock_past_the_lease(
         outside.execute("BEGIN IMMEDIATE")
         # Longer than the lease, and than the five seconds that sqlite3 waits by default.
         time.sleep(6)
+        assert problems() == []
     assert [enqueuer.wait(120) for enqueuer in enqueuers] == [0] * 4
     audit.drained()
     assert audit.states() == {"succeeded": 1200}
@@ -145,6 +147,7 @@ def test_sqlite_takes_many_writers_and_an_outside_lock_past_the_lease(
 
 ON_A_SECOND_ALIAS = """
 from fractor_django import Queue
+from fractor_django.insights.health import problems
 from fractor_django.models import DeadLetter
 from tests.sample.workers.basic import Raise
 from tests.sample.workflows.chaos import WideFanOut

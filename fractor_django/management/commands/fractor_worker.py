@@ -14,7 +14,6 @@ from fractor_django.engine.supervisor import DurableSupervisor
 from fractor_django.management.arguments import positive_seconds
 from fractor_django.management.readiness import await_database
 from fractor_django.management.reloading import INNER_VARIABLE, Reloader
-from fractor_django.management.timed import TimedSupervisor
 from fractor_django.memory.signals import handling_signals
 from fractor_django.registry import registry
 
@@ -54,8 +53,9 @@ class Command(BaseCommand):
             Reloader().run()
             return
         await_database(patient=not options["burst"])
-        supervisor = TimedSupervisor(_pools(options), burst=options["burst"], log_level=level)
-        supervisor.max_time = options["max_time"]
+        supervisor = DurableSupervisor(
+            _pools(options), burst=options["burst"], log_level=level, max_time=options["max_time"]
+        )
         if options["verbosity"]:
             self._summarise(supervisor)
         try:
