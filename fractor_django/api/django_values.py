@@ -19,6 +19,16 @@ def register() -> None:
 def _key_of(instance: Model) -> Any:
     if instance.pk is None or instance._state.adding:
         raise ValueError(f"this {type(instance).__name__} is not saved. Save it first")
+    home = type(instance)(pk=instance.pk)
+    home._state.db = router.db_for_write(type(instance))
+    # Routers allow a relation between a primary and its replicas.
+    if instance._state.db not in (None, home._state.db) and not router.allow_relation(
+        instance, home
+    ):
+        raise ValueError(
+            f"this {type(instance).__name__} is from the database {instance._state.db!r}, and "
+            f"would be loaded from {home._state.db!r}. Pass its key and the alias"
+        )
     return instance.pk
 
 

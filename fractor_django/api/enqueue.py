@@ -73,7 +73,7 @@ def enqueue_many(worker: Any, inputs: Iterable[Any], options: BatchOptions) -> i
             except PayloadError as error:
                 raise PayloadError(f"Input {number}: {error} Nothing was enqueued.") from None
 
-    with db.transaction():
+    with db.transaction(guarded=False):
         return store.enqueue_many(db, name, placement, rows())
 
 
@@ -105,7 +105,7 @@ def start_runs(cls: Any, workflows: Iterable[Any], options: BatchOptions) -> int
                 )
             yield stored_arguments(workflow), None
 
-    with db.transaction():
+    with db.transaction(guarded=False):
         pages = store.in_pages(rows(), RUNS_PER_PAGE)
         return sum(len(_start(db, name, placement, page)) for page in pages)
 

@@ -44,9 +44,7 @@ def run_here(
         if watch:
             watch(WorkflowRun.objects.get(pk=run.pk))
 
-    watcher = ChoreThread(
-        "fractor-watch", [Chore("watch a run", WATCH_SECONDS, report)], lambda: None
-    )
+    watcher = ChoreThread("fractor-watch", [Chore("watch a run", WATCH_SECONDS, report)])
     watcher.start()
     try:
         supervisor.run()

@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 
 from .exceptions import PayloadError
-from .mismatch import find_mismatch, type_name
+from .mismatch import find_mismatch, has_uncompared_fields, type_name
 
 MAX_BYTES = 16 * 1024 * 1024
 MAX_DEPTH = 100
@@ -74,6 +74,7 @@ class Codec:
             ).decode
         except (TypeError, NameError) as error:
             raise PayloadError(f"{type_name(annotation)} cannot be stored: {error}.") from error
+        self._equality_tells = not has_uncompared_fields(annotation)
 
     def encode(self, value: Any, what: str = "The value") -> str:
         """Return JSON text that decodes to something equal to `value`, or raise `PayloadError`."""
@@ -82,7 +83,7 @@ class Codec:
             if len(data) > 2 * MAX_DEPTH:
                 _check_limits(data, what)
             echo = self._echo(data)
-            if echo == value:
+            if self._equality_tells and echo == value:
                 return data.decode()
         except PayloadError:
             raise

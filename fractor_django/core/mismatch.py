@@ -5,7 +5,7 @@ import math
 import reprlib
 from collections.abc import Callable, Mapping
 from datetime import datetime
-from typing import Any
+from typing import Any, get_args, get_type_hints
 
 import msgspec
 
@@ -40,6 +40,18 @@ def find_mismatch(
         if problem := find_mismatch(part, encode, echoes[step], path + step):
             return problem
     return None
+
+
+def has_uncompared_fields(annotation: Any, seen: tuple[Any, ...] = ()) -> bool:
+    """Whether `==` could overlook a change in a dataclass somewhere in this type."""
+    parts = list(get_args(annotation))
+    if isinstance(annotation, type) and dataclasses.is_dataclass(annotation):
+        if annotation in seen:
+            return False
+        if not all(field.compare for field in dataclasses.fields(annotation)):
+            return True
+        parts += get_type_hints(annotation).values()
+    return any(has_uncompared_fields(part, (*seen, annotation)) for part in parts)
 
 
 def _parts(value: Any) -> dict[str, Any] | None:

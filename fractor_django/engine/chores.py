@@ -38,7 +38,9 @@ extra_chores: list[Chore] = []
 class ChoreThread(threading.Thread):
     """Does chores on a connection of its own. One that fails is logged, and tried next time."""
 
-    def __init__(self, name: str, chores: list[Chore], on_error: Callable[[], None]) -> None:
+    def __init__(
+        self, name: str, chores: list[Chore], on_error: Callable[[], None] = lambda: None
+    ) -> None:
         super().__init__(name=name, daemon=True)
         self.first_round_done = threading.Event()
         self._chores, self._on_error = chores, on_error
@@ -88,7 +90,7 @@ def janitor(presence: Presence) -> ChoreThread:
         if (keep := config().keep_finished) is not None:
             chores.append(Chore("prune finished work", min(max(keep / 2, 1), 600), _Pruning(keep)))
         chores += extra_chores
-    return ChoreThread("fractor-janitor", chores, presence.lost_contact)
+    return ChoreThread("fractor-janitor", chores)
 
 
 def sweeper() -> ChoreThread:
@@ -98,7 +100,7 @@ def sweeper() -> ChoreThread:
         database().tidy()
         connections.close_all()
 
-    return ChoreThread("fractor-sweeper", [Chore("vacuum", 10, tidy)], lambda: None)
+    return ChoreThread("fractor-sweeper", [Chore("vacuum", 10, tidy)])
 
 
 def bound_dead_letters() -> None:

@@ -9,12 +9,12 @@ from collections.abc import Callable
 from math import inf
 from time import monotonic, sleep
 
-from django.db import InterfaceError, OperationalError, connections
+from django.db import DataError, Error, IntegrityError, connections
 
 from fractor_django.conf import config
 from fractor_django.core.attempt import raised
 from fractor_django.store import supervisors, timers
-from fractor_django.store.claim import Claimed, claim, ready_queues
+from fractor_django.store.claim import MOST_QUEUES, Claimed, claim, ready_queues
 from fractor_django.store.connect import database
 from fractor_django.store.database import Database, Watcher
 from fractor_django.store.outcomes import Ending, Failed, Released
@@ -64,9 +64,9 @@ class Courier(threading.Thread):
                 if outage:
                     logger.warning("The database is back.")
                 outage = 0
-            except Exception as error:
+            except BaseException as error:
                 if not outage:
-                    away = isinstance(error, OperationalError | InterfaceError)
+                    away = _is_outage(error)
                     logger.error("Waiting for the database: %s", error, exc_info=not away)
                 outage += 1
                 self._disconnect()
@@ -132,10 +132,8 @@ class Courier(threading.Thread):
                 if due:
                     timers.promote_due(db)
                 deliveries = self._claim(db, queues)
-        except (OperationalError, InterfaceError):
-            raise
         except Exception as error:
-            if not batch:
+            if not batch or _is_outage(error):
                 raise
             self._isolate(batch, error)
             return
@@ -160,11 +158,14 @@ class Courier(threading.Thread):
             queues = ready_queues(db, self._claimant.id) if queues is None else queues
             served = [queue for queue in queues if order.queues is None or queue in order.queues]
             most = min(order.wanted - order.delivered, MOST_CLAIMED)
-            claimed = Claimed()
-            if served:
-                claimed = claim(db, self._claimant, served, most, order.slots, order.per_lane)
+            set_aside = 0
+            while served and most > 0:
+                heads, served = served[:MOST_QUEUES], served[MOST_QUEUES:]
+                claimed = claim(db, self._claimant, heads, most, order.slots, order.per_lane)
                 deliveries.append((index, claimed))
-            if len(claimed.claims) < most and not claimed.set_aside:
+                most -= len(claimed.claims)
+                set_aside += claimed.set_aside
+            if most > 0 and not set_aside:
                 self._dry.add(index)
         return deliveries
 
@@ -247,6 +248,11 @@ class Courier(threading.Thread):
             self._watcher.close()
             self._watcher = None
         connections.close_all()
+
+
+def _is_outage(error: BaseException) -> bool:
+    """Only an error about the data is the batch's fault. A read-only server's, say, is not."""
+    return isinstance(error, Error) and not isinstance(error, DataError | IntegrityError)
 
 
 def _characters(batch: list[Ending]) -> int:

@@ -27,6 +27,8 @@ class Presence:
         self.claimant = Claimant(0, only_run)
         #: How often it has been declared lost, and has had to register anew.
         self.losses = 0
+        #: When a peer was last seen to have each name that this host lacks.
+        self.known_elsewhere_at: dict[str, float] = {}
         self._pools = pools
         self._lock_path = database().lock_directory / f"fractor-{uuid.uuid4().hex}.lock"
         self._lock = FileLock(self._lock_path, thread_local=False)

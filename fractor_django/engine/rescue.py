@@ -1,12 +1,15 @@
 """Gives back the work of supervisors that are gone, and ends work whose code is gone."""
 
 import logging
+from math import inf
+from time import monotonic
 
 from fractor_django.core.exceptions import DefinitionError, ProcessCrashed
 from fractor_django.core.result import WorkResult
 from fractor_django.pool.task import Lost
 from fractor_django.registry import registry
 from fractor_django.store import supervisors
+from fractor_django.store.claim import never_repeats
 from fractor_django.store.connect import database, transact
 from fractor_django.store.database import Database
 from fractor_django.store.outcomes import Claim, Ending, Failed, Outcome, Released
@@ -34,23 +37,25 @@ def rescue(presence: Presence) -> None:
 
 
 def bury_unknown(presence: Presence) -> None:
-    claimant = presence.claimant
+    claimant, known_at, now = presence.claimant, presence.known_elsewhere_at, monotonic()
+    if not (foreign := set(claimant.foreign)):
+        return
+    # The one host that has the code may only be restarting.
+    known_at.update(dict.fromkeys(foreign & supervisors.known_names(database()), now))
+    names = [name for name in foreign if now - known_at.get(name, -inf) > UNKNOWN_JOB_SECONDS]
 
     def bury(db: Database) -> int:
-        claims = supervisors.abandoned(db, set(claimant.foreign), UNKNOWN_JOB_SECONDS, claimant.id)
+        claims = supervisors.abandoned(db, names, UNKNOWN_JOB_SECONDS, claimant.id)
         return len(record(db, [Ending(claim, _unknown(claim)) for claim in claims], claimant.id))
 
-    while claimant.foreign and (count := transact(bury)):
+    while names and (count := transact(bury)):
         logger.error("%d work item(s) are dead, because no supervisor has their code.", count)
-
-
-def never_repeats(claim: Claim) -> bool:
-    routine = registry.routines.get(claim.name)
-    return bool(routine and routine.retry and routine.retry.crashes == 0)
+    # The next claim notes again those that still have work.
+    claimant.foreign = claimant.foreign - set(names)
 
 
 def _after_loss(claim: Claim) -> Outcome:
-    if claim.rescues < FREE_RESCUES and not never_repeats(claim):
+    if claim.rescues < FREE_RESCUES and not never_repeats(claim.name):
         return Released(started=True, rescued=True)
     result = Lost(ProcessCrashed("Its supervisor was lost while it held this item.")).as_result()
     return judge(registry.routines.get(claim.name), claim, result, crashed=True)

@@ -13,13 +13,13 @@ from fractor_django.pool.pace import CHUNK_SECONDS
 from fractor_django.pool.pool import Pool
 from fractor_django.pool.task import Lost, Task
 from fractor_django.registry import registry
-from fractor_django.store.claim import Claimed
+from fractor_django.store.claim import Claimed, never_repeats
 from fractor_django.store.outcomes import Claim, Ending, Outcome, Released
 from fractor_django.store.supervisors import Instructions
 
 from .handler import DurableHandler, decode_detour
 from .mailbox import Order
-from .rescue import FREE_RESCUES, never_repeats
+from .rescue import FREE_RESCUES
 from .verdict import judge
 
 logger = logging.getLogger("fractor_django")
@@ -77,7 +77,7 @@ class Station:
             if claim.name != name or claim.kind != kind:
                 name, kind = claim.name, claim.kind
                 pace_kind = name if kind == "work" else (name, kind)
-                timeout, cautious = _timeout(claim), never_repeats(claim)
+                timeout, cautious = _timeout(claim), never_repeats(claim.name)
                 self._cautious = self._cautious or cautious
             task = ClaimTask(tuple(claim), pace_kind, claim)
             task.claimed_at = now
@@ -126,11 +126,11 @@ class Station:
         return endings
 
     def give_back(self, wanted: Callable[[Task], bool] = lambda task: True) -> list[Ending]:
-        return [Ending(task.tag, Released()) for task in self.pool.withdraw(wanted)]
+        return [Ending(task.tag, Released(task.interrupted)) for task in self.pool.withdraw(wanted)]
 
     def _demand(self) -> int:
         pool, now = self.pool, monotonic()
-        if pool.backlog and pool.backlog[0].alone:
+        if pool.processes == 1 and pool.backlog and pool.backlog[0].alone:
             return 0
         # Were this supervisor lost, whatever it held of `crashes=0` work would be dead.
         per_slot = 1 if self._cautious else self._per_slot(pool.last_kind)
@@ -155,7 +155,9 @@ class Station:
 def _stale(task: Task, cutoff: float) -> bool:
     # The database would forget that a task has to run alone, or outside a chunk.
     assert isinstance(task, ClaimTask)
-    return task.claimed_at < cutoff and not (task.alone or task.unchunked)
+    return task.claimed_at < cutoff and not (
+        task.alone or (task.unchunked and not never_repeats(task.tag.name))
+    )
 
 
 def _timeout(claim: Claim) -> float | None:

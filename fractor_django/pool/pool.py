@@ -128,7 +128,7 @@ class Pool:
     # What follows is called by the loop.
 
     def dispatch(self) -> None:
-        while len(self.children) < self.processes and monotonic() >= self._next_start:
+        while self._lacks_a_child() and monotonic() >= self._next_start:
             self.children.append(
                 Child(self._recipe, self.threads, self._loop.slot_numbers, self._loop.bell)
             )
@@ -169,6 +169,11 @@ class Pool:
         else:
             for child in self.children:
                 self._note_readiness(child)
+
+    def _lacks_a_child(self) -> bool:
+        # One long task can keep a retiring child, so its many slots are replaced at once.
+        leaving = sum(child.retiring for child in self.children) if self.threads > 1 else 0
+        return len(self.children) - min(leaving, self.processes) < self.processes
 
     def _read(self, slots: list[Slot]) -> None:
         for slot in slots:
@@ -265,6 +270,7 @@ class Pool:
                 task.outcome, task.duration, task.ended = verdicts[task], now - since, now
                 self._finished.append(task)
             else:
+                task.interrupted = True
                 self._requeue([task])
 
     def _note_start_failure(self, child: Child, ending: str) -> None:

@@ -21,6 +21,8 @@ class Task:
     alone = False
     # It is sent on its own, and only to an idle slot.
     unchunked = False
+    # Set by the pool where it had started, and was stopped through no fault of its own.
+    interrupted = False
     # It starts only while fewer than `lanes` other slots work on its `group`.
     group: Hashable = None
     lanes = 0

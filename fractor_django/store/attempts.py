@@ -15,7 +15,7 @@ class Superseded(Exception):
 
 
 def read_column(db: Database, claim: Claim, column: str) -> object:
-    return db.value(f"SELECT {column} FROM fractor_item WHERE id = ?", claim.id)
+    return db.value(f"SELECT {column} FROM fractor_item WHERE id = ?{{often}}", claim.id)
 
 
 def write_column(db: Database, claim: Claim, column: str, text: str) -> None:
@@ -55,7 +55,7 @@ def commit_results(db: Database, results: Sequence[tuple[Claim, str]]) -> None:
         f"""UPDATE fractor_item SET committed = true, result_json = r.result
             FROM {{rows: item int, fence int, result text}} AS r
             WHERE id = r.item AND claim = r.fence AND {RUNNING}
-              AND NOT committed AND cancelling = 0""",
+              AND NOT committed AND cancelling = 0{{often}}""",
         [(claim.id, claim.claim, result) for claim, result in results],
     )
     if written < len(results):

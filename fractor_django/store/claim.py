@@ -93,12 +93,17 @@ def claim(
 ) -> Claimed:
     """Take up to `most` items of `queues`, by priority and then by age."""
     scope, scope_parameters = claimant.scope()
-    queues = list(queues)[:MOST_QUEUES]
     parameters = [each for queue in queues for each in (queue, *scope_parameters, most)]
     rows = db.rows(_statement(len(queues), scope), claimant.id, *parameters, most)
     rows.sort()
     claimed = Claimed([_new(Claim, row) for row in rows])
-    _refuse_foreign(db, claimant, claimed)
+    names = {each.name for each in claimed.claims}
+    if foreign := names - registry.routines.keys():
+        claimant.foreign |= foreign
+        _put_back(db, claimed, [each for each in claimed.claims if each.name in foreign])
+    # Were this supervisor lost, these would be dead, so it holds no more than it can start.
+    if fragile := set(filter(never_repeats, names)):
+        _put_back(db, claimed, [each for each in claimed.claims if each.name in fragile][slots:])
     if any([each.job_id for each in claimed.claims]):
         jobs = _mark_started(db, claimant, claimed.claims)
         if bounded := [c for c in claimed.claims if jobs.get(c.job_id) and c.kind != "plan"]:
@@ -129,10 +134,13 @@ def _statement(queues: int, scope: str) -> str:
         RETURNING {CLAIM_COLUMNS}"""
 
 
-def _refuse_foreign(db: Database, claimant: Claimant, claimed: Claimed) -> None:
-    if foreign := {each.name for each in claimed.claims} - registry.routines.keys():
-        claimant.foreign |= foreign
-        _refuse(db, claimed, {c.id: ("ready", None) for c in claimed.claims if c.name in foreign})
+def never_repeats(name: str) -> bool:
+    routine = registry.routines.get(name)
+    return bool(routine and routine.retry and routine.retry.crashes == 0)
+
+
+def _put_back(db: Database, claimed: Claimed, claims: list[Claim]) -> None:
+    _refuse(db, claimed, {each.id: ("ready", None) for each in claims})
 
 
 def _refuse(db: Database, claimed: Claimed, moves: dict[int, tuple[str, str | None]]) -> None:

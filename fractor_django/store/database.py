@@ -7,10 +7,12 @@ Statements use `?` for parameters, and these marks for what differs between the 
 - `{in_query}(SELECT ...){end_query}`: membership of a query, which is run once and first.
 - `{rows: id int, name text}`: a table made of a list of tuples, which is one parameter.
 - `{index: name}`: after a table, the index to use where the planner would pick another.
+- `{often}`: the statement is worth preparing on a caller's or a job's connection.
 - `{row}`: the column that finds a locked row again most quickly.
 - `{lock}`, `{try_lock}`: lock the selected rows, waiting for them or skipping them.
 """
 
+import logging
 import re
 import tempfile
 from collections import Counter
@@ -74,13 +76,17 @@ class Database:
         return now
 
     @contextmanager
-    def transaction(self) -> Iterator[None]:
-        """A write transaction of the engine's, or a savepoint in the caller's."""
+    def transaction(self, guarded: bool = True) -> Iterator[None]:
+        """A write transaction of the engine's, or a savepoint in the caller's.
+
+        One in which the user's code runs is not `guarded` by the engine's timeouts and plans.
+        """
         outermost = not self.connection.in_atomic_block
         with self.atomic():
             if outermost:
                 self.readied.clear()
-                self._guard_transaction()
+                if guarded:
+                    self._guard_transaction()
             yield
             if +self.readied:
                 self.announce(delayed=not outermost)
@@ -117,7 +123,7 @@ class Database:
     def send(self, signal: Signal, sender: type, **arguments: Any) -> None:
         """Send a Django signal once the transaction has committed."""
         if signal.receivers:
-            self.connection.on_commit(partial(signal.send_robust, sender, **arguments))
+            self.connection.on_commit(partial(_send, signal, sender, arguments))
 
     def _guard_transaction(self) -> None:
         pass
@@ -149,6 +155,14 @@ class Database:
     @classmethod
     def _table(cls, columns: list[list[str]]) -> str:
         raise NotImplementedError
+
+
+def _send(signal: Signal, sender: type, arguments: dict[str, Any]) -> None:
+    # The change is committed, so nothing may be raised. `send_robust` lets some things through.
+    try:
+        signal.send_robust(sender, **arguments)
+    except (Exception, SystemExit):
+        logging.getLogger("fractor_django").exception("A signal's receiver raised.")
 
 
 def columns_of(mark: str) -> list[list[str]]:

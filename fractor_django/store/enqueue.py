@@ -39,6 +39,7 @@ _INSERT = """
                  coalesce(CAST(? AS double precision), {now} + ?) AS expiry) AS placement
 """
 _ONE = _INSERT.replace("{values}", "?, ?")
+_ONE_RETURNING = _ONE + "{often} RETURNING id, state, created_at, due_at, expires_at"
 _MANY = _INSERT.replace("{values}", "r.input, r.limits") + ", {rows: input text, limits text} AS r"
 
 
@@ -47,7 +48,7 @@ def enqueue_one(
 ) -> tuple[int, str, float, float, float | None]:
     """Return the new item's id, state and times. One statement needs no transaction."""
     row: tuple[int, str, float, float, float | None] = db.rows(
-        _ONE + " RETURNING id, state, created_at, due_at, expires_at",
+        _ONE_RETURNING,
         *(name, None, input_json, limits_json, *placement.parameters),
     )[0]
     db.announce(delayed=db.connection.in_atomic_block)

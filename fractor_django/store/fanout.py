@@ -12,7 +12,7 @@ _COLUMNS = """name, queue, priority, state, run_id, job_id, created_at, due_at, 
               each_index, input_json"""
 # Naming them lets a look-up by position use the index on job, state and position.
 _ALL_STATES = ", ".join(f"'{state}'" for state in ItemState)
-_OF_JOB = "item.job_id = ? AND item.state = 'succeeded' AND item.kind <> 'plan'"
+SUCCESSES_OF_JOB = "item.job_id = ? AND item.state = 'succeeded' AND item.kind <> 'plan'"
 
 
 def feed(db: Database, run: RunRow, node: Node, item_ids: list[int] | None = None) -> None:
@@ -20,7 +20,7 @@ def feed(db: Database, run: RunRow, node: Node, item_ids: list[int] | None = Non
     job = run.jobs[node.name]
     name, queue, priority = run.placement(node)
     which, chosen = (
-        (_OF_JOB, run.jobs[node.source or ""].id)
+        (SUCCESSES_OF_JOB, run.jobs[node.source or ""].id)
         if item_ids is None
         else ("item.id {in_ids}", item_ids)
     )

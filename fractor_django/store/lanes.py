@@ -50,7 +50,9 @@ def share_lanes(
         room = 0
         if job_id in limits:
             lanes = min(limits[job_id] - others[job_id], slots, own[job_id] + len(wanted))
-            room = max(0, lanes * per_lane(wanted[0].name) - own[job_id])
+            # Fast items that have ended but are not yet recorded still count as running.
+            each = per_lane(wanted[0].name)
+            room = max(0, lanes * (2 * each - 1) - own[job_id])
             shares[job_id] = lanes
             granted += [(claim.id, lanes) for claim in wanted[:room]]
         refused.update((claim.id, job_id in limits) for claim in wanted[room:])

@@ -57,7 +57,13 @@ class Usage:
 
 
 def encode_limits(limits: Iterable[Limit], input: object) -> str:
-    return msgspec.json.encode([limit.terms_for(input) for limit in limits]).decode()
+    all_terms: list[Terms] = []
+    for terms in (limit.terms_for(input) for limit in limits):
+        # A key counts its starts over one period, so a second rate gets a key of its own.
+        if terms.period and any(each.period and each.key == terms.key for each in all_terms):
+            terms = terms._replace(key=f"{terms.key} per {terms.period:g} s")
+        all_terms.append(terms)
+    return msgspec.json.encode(all_terms).decode()
 
 
 @lru_cache(maxsize=4096)

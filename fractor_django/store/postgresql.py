@@ -4,13 +4,13 @@ import re
 import select
 from collections.abc import Sequence
 from functools import cache
-from itertools import count
 from time import monotonic
 from typing import Any
 
 from fractor_django.conf import config
 
 from .database import Database, columns_of, to_json
+from .postgresql_session import Session
 
 CHANNEL = "fractor"
 # NOTIFY serialises commits, so a process sends at most one in this time. Whoever hears one looks
@@ -27,8 +27,6 @@ _UNPACK = {
 }
 
 
-# A plan that was made while the tables were small is not kept for long.
-REPLAN_SECONDS = 2.0
 FEWEST_DEAD_ROWS, MOST_DEAD_ROWS = 20_000, 300_000
 _KEY_JOIN = re.compile(r"((?:WHERE|AND) (?:(?:\w+\.)?(?:item_)?id|state\.key)) = (\w+\.\w+)")
 _STATE_OF_JOB = re.compile(r"(job_id (?:= \?|\{in_ids\}) AND (?:\w+\.)?state = )('\w+')")
@@ -44,12 +42,6 @@ def _guards() -> dict[str, str]:
     return timeouts | {f"enable_{plan}": "off" for plan in _UNWANTED_PLANS} | {"jit": "off"}
 
 
-@cache
-def _numbered(sql: str) -> str:
-    numbers = count(1)
-    return re.sub("%s", lambda _: f"${next(numbers)}", sql)
-
-
 class PostgreSQL(Database):
     placeholder = "%s"
     shared = True
@@ -62,12 +54,12 @@ class PostgreSQL(Database):
         "end_query": ")",
         "row": "ctid",
         "index": "",
+        "often": "",
         "lock": "FOR UPDATE",
         "try_lock": "FOR UPDATE SKIP LOCKED",
     }
-    _announced_at = _planned_at = 0.0
-    _examined: Any = None
-    _prepared: Any = None
+    _announced_at = 0.0
+    _current: Session | None = None
 
     def announce(self, delayed: bool) -> None:
         if delayed or monotonic() - self._announced_at > QUIET_SECONDS:
@@ -89,30 +81,24 @@ class PostgreSQL(Database):
             self.execute(f"VACUUM (SKIP_LOCKED, INDEX_CLEANUP ON, TRUNCATE OFF) {table}")
 
     def dedicate(self) -> None:
-        """Plan each statement once. A pooler hands sessions around, so not through one."""
         self.connection.ensure_connection()
-        raw = self.connection.connection
-        if raw is not self._examined:
-            self._examined, self._prepared = raw, None
-            # A pooler makes up the process id that it tells its clients.
-            if self.value("SELECT pg_backend_pid()") == raw.info.backend_pid:
-                self._configure(_ONE_PLAN | _guards(), local=False)
-                raw.prepare_threshold = 0
-                self._prepared = self.connection.Database.RawCursor(raw)
-        elif self._prepared and monotonic() - self._planned_at > REPLAN_SECONDS:
-            self._planned_at = monotonic()
-            self.execute("DISCARD PLANS")
+        session = self._session()
+        if not session.dedicated and session.is_direct():
+            self._configure(_ONE_PLAN | _guards(), local=False)
+            session.dedicated = True
 
     def _guard_transaction(self) -> None:
-        if not self._is_dedicated():
+        if not self._session().dedicated:
             self._configure(_guards(), local=True)
 
     def _configure(self, settings: dict[str, str], local: bool) -> None:
         scope = "LOCAL" if local else "SESSION"
         self.execute("; ".join(f"SET {scope} {name} = {value}" for name, value in settings.items()))
 
-    def _is_dedicated(self) -> bool:
-        return self._prepared is not None and self._examined is self.connection.connection
+    def _session(self) -> Session:
+        if self._current is None or self._current.raw is not self.connection.connection:
+            self._current = Session(self.connection.connection, self.connection.Database)
+        return self._current
 
     def _send_statement(self, sql: str, parameters: Sequence[Any]) -> Any:
         values = []
@@ -124,9 +110,7 @@ class PostgreSQL(Database):
             else:
                 columns = zip(*parameter, strict=True) if parameter else [()] * len(kinds)
                 values += map(_array, kinds, columns)
-        if self._is_dedicated():
-            return self._prepared.execute(_numbered(self._translate(sql)), values)
-        return self.connection.connection.execute(self._translate(sql), values)
+        return self._session().execute(self._translate(sql), values, "{often}" in sql)
 
     @classmethod
     def _steer(cls, sql: str) -> str:

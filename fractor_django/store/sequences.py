@@ -16,6 +16,7 @@ from fractor_django.core.work import Work
 from fractor_django.models import DeadLetter
 
 from .connect import database
+from .fanout import SUCCESSES_OF_JOB
 
 T = TypeVar("T")
 Decode = Callable[[str], Any]
@@ -89,8 +90,6 @@ class Paged(LazyOutput[Any]):
 
 register_value_type(Paged, ValueType(list, lambda cls, raw: raw, lambda cls, raw: raw))
 
-_SUCCEEDED = "item.job_id = ? AND item.state = 'succeeded' AND item.kind <> 'plan'"
-
 
 class Successes(Paged):
     """The results of a map's succeeded elements."""
@@ -117,7 +116,7 @@ class Successes(Paged):
         after, size = "", 16
         while rows := query(
             f"""SELECT id, position, {short}
-                FROM fractor_item AS item WHERE {_SUCCEEDED} AND position > ?
+                FROM fractor_item AS item WHERE {SUCCESSES_OF_JOB} AND position > ?
                 ORDER BY position LIMIT ? OFFSET ?""",
             *(self._job_id, after, size, skip),
         ):
@@ -145,7 +144,7 @@ class Yields(Paged):
         return query(
             f"""SELECT item.id, page.id, page.size
                 FROM fractor_item AS item CROSS JOIN fractor_page AS page
-                WHERE {_SUCCEEDED} AND page.item_id = item.id AND page.claim = item.claim
+                WHERE {SUCCESSES_OF_JOB} AND page.item_id = item.id AND page.claim = item.claim
                 ORDER BY item.position, page.first""",
             self._job_id,
         )

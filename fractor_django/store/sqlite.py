@@ -31,8 +31,10 @@ class SQLite(Database):
         "lock": "",
         "try_lock": "",
         "row": "id",
+        "often": "",
         "index": "INDEXED BY {}",
     }
+    announced = False
     _dedicated: Any = None
 
     @contextmanager
@@ -82,6 +84,10 @@ class SQLite(Database):
         values = [to_json(each).decode() if type(each) is list else each for each in parameters]
         return self.connection.connection.execute(self._translate(sql), values)
 
+    def announce(self, delayed: bool) -> None:
+        # `data_version` tells the others. It ignores a connection's own commits.
+        self.announced = True
+
     def watcher(self) -> "VersionWatcher":
         return VersionWatcher(self)
 
@@ -109,8 +115,8 @@ class VersionWatcher:
         with self._db.connection.wrap_database_errors:
             while True:
                 version = execute("PRAGMA data_version").fetchall()
-                if version != self._version:
-                    self._version = version
+                if version != self._version or self._db.announced:
+                    self._version, self._db.announced = version, False
                     return True
                 left = deadline - monotonic()
                 if left <= 0 or bell.poll(min(left, POLL_SECONDS) * 1000):

@@ -125,13 +125,18 @@ def has_work(db: Database, claimant: Claimant, queues: Collection[str] | None) -
     return bool(db.value(f"SELECT {' OR '.join(tests)}", *parameters * len(conditions)))
 
 
+def known_names(db: Database) -> set[str]:
+    """The stored names whose code some `fractor_worker` has."""
+    texts = db.column("SELECT names_json FROM fractor_supervisor WHERE only_run_id IS NULL")
+    return {name for text in texts for name in msgspec.json.decode(text)}
+
+
 def abandoned(db: Database, names: Collection[str], patience: float, claimant: int) -> list[Claim]:
-    """Claim items that have waited `patience` seconds for a host that has their code."""
-    known = {
-        name
-        for text in db.column("SELECT names_json FROM fractor_supervisor WHERE only_run_id IS NULL")
-        for name in msgspec.json.decode(text)
-    }
+    """Claim items that have waited `patience` seconds, in which nothing of their name has run."""
+    lately = db.column(
+        "SELECT DISTINCT name FROM fractor_attempt_figure WHERE start > ?",
+        int(db.now() - patience),
+    )
     rows = db.rows(
         f"""UPDATE fractor_item SET state = 'running', claim = claim + 1, supervisor_id = ?
             WHERE id {{in_query}}(
@@ -139,6 +144,6 @@ def abandoned(db: Database, names: Collection[str], patience: float, claimant: i
                 WHERE state = 'ready' AND name {{in_texts}} AND due_at < {{now}} - ?
                 LIMIT ? {{try_lock}}){{end_query}}
             RETURNING {CLAIM_COLUMNS}""",
-        *(claimant, sorted(set(names) - known), patience, PAGE),
+        *(claimant, sorted(set(names) - set(lately)), patience, PAGE),
     )
     return list(map(Claim._make, rows))

@@ -27,7 +27,7 @@ class StoredRun(NamedTuple):
 
     @classmethod
     def load(cls, run_id: int) -> "StoredRun":
-        sql = "SELECT id, name, graph_json, arguments_json FROM fractor_run WHERE id = ?"
+        sql = "SELECT id, name, graph_json, arguments_json FROM fractor_run WHERE id = ?{often}"
         return cls._make(query(sql, run_id)[0])
 
 
@@ -88,7 +88,7 @@ class RunView:
             rows = query(
                 """SELECT result_json FROM fractor_item
                    WHERE job_id = ? AND kind <> 'plan'
-                     AND (state = 'succeeded' OR (? AND child_run_id IS NOT NULL))""",
+                     AND (state = 'succeeded' OR (? AND child_run_id IS NOT NULL)){often}""",
                 *(self._jobs[name].id, bool(self._jobs[name].readable)),
             )
             if not rows:
@@ -109,7 +109,8 @@ class RunView:
 
     @cached_property
     def _jobs(self) -> dict[str, _JobFacts]:
-        sql = "SELECT name, id, state, readable_at IS NOT NULL FROM fractor_job WHERE run_id = ?"
+        sql = """SELECT name, id, state, readable_at IS NOT NULL FROM fractor_job
+                 WHERE run_id = ?{often}"""
         return {row[0]: _JobFacts(*row[1:]) for row in query(sql, self.run.id)}
 
     def _checked(self, job: JobName) -> str:

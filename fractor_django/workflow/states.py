@@ -59,7 +59,6 @@ RUN_ENDS = frozenset({RunState.SUCCEEDED, RunState.FAILED, RunState.CANCELLED})
 JOB_DONE = frozenset({JobState.SUCCEEDED, JobState.SKIPPED})
 JOB_ENDS = JOB_DONE | {JobState.FAILED, JobState.CANCELLED}
 ITEM_ENDS = frozenset({ItemState.SUCCEEDED, ItemState.DEAD, ItemState.CANCELLED})
-ITEM_WAITS = (ItemState.SCHEDULED, ItemState.BLOCKED, ItemState.READY)
 
 HOOKS = {
     RunState.SUCCEEDED: "on_success",

@@ -1,6 +1,6 @@
 import enum
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from pathlib import Path
@@ -160,3 +160,16 @@ def test_a_value_past_the_size_limit_is_refused():
 def test_stored_text_of_another_type_is_refused():
     with pytest.raises(PayloadError, match="Expected `int`"):
         codec_for(int).decode('"1"')
+
+
+@dataclass
+class Measured:
+    name: str
+    ratio: float | None = field(compare=False)
+
+
+def test_a_field_that_equality_ignores_must_come_back_too():
+    codec = codec_for(list[Measured])
+    assert codec.decode(codec.encode([Measured("a", 0.5)]))[0].ratio == 0.5
+    with pytest.raises(PayloadError, match=r"\$\[0\].ratio` is nan"):
+        codec.encode([Measured("a", float("nan"))])

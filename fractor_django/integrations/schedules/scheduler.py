@@ -3,7 +3,6 @@
 A row moves on in the transaction that starts its work, so any number of hosts give one run a slot.
 """
 
-import json
 import logging
 from datetime import UTC, datetime
 from time import monotonic
@@ -17,10 +16,10 @@ from django_q.models import Schedule
 from fractor_django.conf import config
 from fractor_django.engine.chores import Chore, extra_chores
 from fractor_django.integrations.configured import broker_is_ours
-from fractor_django.models import SupervisorState
 from fractor_django.registry import registry
 from fractor_django.store.connect import database
 from fractor_django.store.exclusive import exclusively
+from fractor_django.store.supervisors import known_names
 
 from . import rows
 from .declared import CLUSTER, PREFIX, declarations
@@ -135,11 +134,7 @@ def _move_on(row: Schedule, following: datetime | None, started: object) -> None
 
 def _is_known(name: str) -> bool:
     """Whether a running supervisor has the worker or the workflow of that name."""
-    return any(
-        name in (routine, routine.rpartition(".")[0])
-        for text in SupervisorState.objects.values_list("names_json", flat=True)
-        for routine in json.loads(text)
-    )
+    return any(name in (routine, routine.rpartition(".")[0]) for routine in known_names(database()))
 
 
 def _table() -> Any:

@@ -232,3 +232,10 @@ class Leaks(Worker):
             Entry.objects.exists()
             trace.note("leakers", os.getpid())
         return current_context().attempt
+
+
+class TwoRates(Worker):
+    limit = [Limit("two rates", rate="5/s"), Limit("two rates", rate="8/h")]
+
+    def process(self, work):
+        return None

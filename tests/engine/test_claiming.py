@@ -1,0 +1,68 @@
+"""What a supervisor takes on, and what it does when recording goes wrong."""
+
+import time
+
+import pytest
+from django.db import connection
+
+from fractor_django.models import Failure, WorkItem
+from tests.faults import audit
+from tests.processes import until
+from tests.sample import trace
+from tests.sample.workers import faults
+
+
+def test_one_pool_serves_many_queues_and_two_rates_on_one_key(start_worker, topic):
+    for number in range(20):
+        faults.Errand.enqueue(topic, queue=f"queue {number}")
+    faults.TwoRates.enqueue_many(range(10))
+    start_worker("--processes", "1", "--threads", "22", fractor={"LEASE": 3600})
+    until(lambda: audit.states() == {"running": 20, "succeeded": 8, "blocked": 2})
+
+
+def test_work_that_must_not_repeat_is_not_claimed_ahead(start_worker, topic):
+    faults.Errand.enqueue_many([None] * 3000)
+    faults.NeverTwice.enqueue_many([topic] * 500)
+    start_worker("--processes", "1")
+    until(lambda: trace.notes(topic))
+    until(lambda: audit.states() == {"succeeded": 3000, "running": 1, "ready": 499})
+    assert WorkItem.objects.filter(name="sample.NeverTwice", claim__gt=0).count() < 50
+
+
+def test_a_slow_source_may_outlast_the_lease(transactional_db, settings):
+    settings.FRACTOR = {"LEASE": 0.05}
+
+    def slowly():
+        yield None
+        until(lambda: time.monotonic() > began + 0.3)
+        yield None
+
+    began = time.monotonic()
+    assert faults.Errand.enqueue_many(slowly()) == 2
+
+
+@pytest.mark.slow
+def test_a_server_that_turns_read_only_is_waited_out(postgresql_only, start_worker, topic):
+    worker = start_worker("--processes", "1")
+    item = faults.Errand.enqueue(topic)
+    until(lambda: trace.notes(topic))
+    name = connection.settings_dict["NAME"]
+    others = "FROM pg_stat_activity WHERE datname = %s AND pid <> pg_backend_pid()"
+
+    def reconnect_with(setting):
+        with connection.cursor() as cursor:
+            cursor.execute(f'ALTER DATABASE "{name}" {setting}')
+            cursor.execute(f"SELECT pg_terminate_backend(pid) {others}", [name])
+
+    reconnect_with("SET default_transaction_read_only = on")
+    try:
+        trace.open_gate(topic)
+        with connection.cursor() as cursor:
+            rollbacks = "SELECT xact_rollback FROM pg_stat_database WHERE datname = %s"
+            before = cursor.execute(rollbacks, [name]).fetchone()[0]
+            until(lambda: cursor.execute(rollbacks, [name]).fetchone()[0] > before + 15)
+    finally:
+        reconnect_with("RESET default_transaction_read_only")
+    assert item.wait(30).success
+    assert not Failure.objects.exists()
+    assert worker.stop() == 0
