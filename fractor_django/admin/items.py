@@ -16,7 +16,7 @@ from fractor_django.store.connect import transact
 from fractor_django.workflow.states import ItemState
 
 from .correction import CorrectionForm
-from .filters import ItemFilter
+from .filters import ItemFilter, LetterFilter
 from .section import OPERATE, REPLAY, Route, Section
 from .values import preview, shown, start_of
 
@@ -40,6 +40,22 @@ def listed(items: QuerySet[Any]) -> list[Any]:
     for row in rows:
         row.input_preview = preview(row.input_start)
     return rows
+
+
+def list_page(
+    section: Section,
+    request: HttpRequest,
+    template: str,
+    title: str,
+    form: ItemFilter | LetterFilter,
+) -> HttpResponse:
+    """One stretch of the work items that `form` selects."""
+    stretch = form.stretch()
+    items = stretch.in_order(listed(WorkItem.objects.filter(id__in=stretch.ids)))
+    names = sorted(registry.routines)
+    return section.page(
+        request, template, title, filter=form, stretch=stretch, items=items, names=names
+    )
 
 
 def item_page(
@@ -73,17 +89,7 @@ class ItemSection(Section):
     ]
 
     def changelist(self, request: HttpRequest) -> HttpResponse:
-        form = ItemFilter(request.GET)
-        stretch = form.stretch()
-        return self.page(
-            request,
-            "items",
-            _("Work items"),
-            filter=form,
-            stretch=stretch,
-            items=stretch.in_order(listed(WorkItem.objects.filter(id__in=stretch.ids))),
-            names=sorted(registry.routines),
-        )
+        return list_page(self, request, "items", _("Work items"), ItemFilter(request.GET))
 
     def change(self, request: HttpRequest, pk: int) -> HttpResponse:
         return item_page(self, request, get_object_or_404(WorkItem, pk=pk))

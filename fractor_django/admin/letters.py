@@ -12,12 +12,11 @@ from django.utils.translation import ngettext
 from fractor_django.insights import wording
 from fractor_django.insights.fleet import COUNT_CAP
 from fractor_django.models import DeadLetter, WorkItem
-from fractor_django.registry import registry
 from fractor_django.store.connect import database
 
 from .correction import CorrectionForm
 from .filters import LARGEST_ID, LetterFilter
-from .items import item_page, listed
+from .items import item_page, list_page
 from .section import REPLAY, Route, Section
 
 
@@ -36,17 +35,7 @@ class LetterSection(Section):
     ]
 
     def changelist(self, request: HttpRequest) -> HttpResponse:
-        form = LetterFilter(request.GET)
-        stretch = form.stretch()
-        return self.page(
-            request,
-            "letters",
-            _("Dead letters"),
-            filter=form,
-            stretch=stretch,
-            items=stretch.in_order(listed(WorkItem.objects.filter(id__in=stretch.ids))),
-            names=sorted(registry.routines),
-        )
+        return list_page(self, request, "letters", _("Dead letters"), LetterFilter(request.GET))
 
     def change(self, request: HttpRequest, pk: int) -> HttpResponse:
         return item_page(self, request, get_object_or_404(WorkItem, pk=pk))

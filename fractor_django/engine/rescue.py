@@ -36,10 +36,11 @@ def rescue(presence: Presence) -> None:
         logger.warning("Rescued %d work item(s) of a supervisor that is gone.", len(rescued))
 
 
-def bury_unknown(presence: Presence) -> None:
+def bury_unknown(presence: Presence) -> bool:
+    """Return whether there is more to do."""
     claimant, known_at, now = presence.claimant, presence.known_elsewhere_at, monotonic()
     if not (foreign := set(claimant.foreign)):
-        return
+        return False
     # The one host that has the code may only be restarting.
     known_at.update(dict.fromkeys(foreign & supervisors.known_names(database()), now))
     names = [name for name in foreign if now - known_at.get(name, -inf) > UNKNOWN_JOB_SECONDS]
@@ -48,10 +49,12 @@ def bury_unknown(presence: Presence) -> None:
         claims = supervisors.abandoned(db, names, UNKNOWN_JOB_SECONDS, claimant.id)
         return len(record(db, [Ending(claim, _unknown(claim)) for claim in claims], claimant.id))
 
-    while names and (count := transact(bury)):
+    if names and (count := transact(bury)):
         logger.error("%d work item(s) are dead, because no supervisor has their code.", count)
+        return count >= supervisors.PAGE
     # The next claim notes again those that still have work.
     claimant.foreign = claimant.foreign - set(names)
+    return False
 
 
 def _after_loss(claim: Claim) -> Outcome:

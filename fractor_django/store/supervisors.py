@@ -132,9 +132,9 @@ def known_names(db: Database) -> set[str]:
 
 
 def abandoned(db: Database, names: Collection[str], patience: float, claimant: int) -> list[Claim]:
-    """Claim items that have waited `patience` seconds, in which nothing of their name has run."""
+    """Claim items that have waited `patience` seconds, in which none of their name succeeded."""
     lately = db.column(
-        "SELECT DISTINCT name FROM fractor_attempt_figure WHERE start > ?",
+        "SELECT DISTINCT name FROM fractor_attempt_figure WHERE start > ? AND succeeded > 0",
         int(db.now() - patience),
     )
     rows = db.rows(
