@@ -57,6 +57,8 @@ class Registry:
             raise DefinitionError(str(self.faults[cls]))
         if issubclass(cls, Workflow):
             define(cls)
+        elif not _is_concrete(cls):
+            raise DefinitionError(f"{cls.__name__} must define process(self, work).")
         raise DefinitionError(
             f"{cls.__name__} is not registered, so no supervisor could run it. Define or import it "
             "in the workers.py or workflows.py of an app in INSTALLED_APPS."
@@ -66,11 +68,12 @@ class Registry:
         """The names of the work items that a worker's, a workflow's or a job's name stands for."""
         if name in self.routines:
             return [name]
-        return [name] + [
+        workers = [stored for stored in self.workers if stored.partition(".")[2] == name]
+        return [name, *workers] + [
             f"{workflow}.{job}"
             for workflow, definition in self.workflows.items()
             for job in definition.routines
-            if name in (workflow, job)
+            if name in (workflow, workflow.partition(".")[2], job)
         ]
 
     def _add(self, cls: Any, name: str, label: str) -> None:

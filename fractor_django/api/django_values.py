@@ -34,7 +34,10 @@ def _key_of(instance: Model) -> Any:
 
 def _load(model: type[Model], key: Any) -> Model:
     # From the primary: a replica may not have the row yet.
-    return model._base_manager.using(router.db_for_write(model)).get(pk=key)
+    instance = model._base_manager.using(router.db_for_write(model)).filter(pk=key).first()
+    if instance is None:
+        raise model.DoesNotExist(f"The {model.__name__} with the key {key!r} does not exist.")
+    return instance
 
 
 def _stand_in(model: type[Model], key: Any) -> Model:

@@ -6,11 +6,13 @@ from typing import Any
 from django.core.exceptions import ImproperlyConfigured
 
 from fractor_django.conf import PoolSettings
+from fractor_django.core.exceptions import WorkerStartError
 from fractor_django.engine.chores import Chore, ChoreThread, bound_dead_letters
 from fractor_django.engine.supervisor import DurableSupervisor
 from fractor_django.models import WorkflowRun
 from fractor_django.store.connect import database
 from fractor_django.store.runs import tree_is_idle
+from fractor_django.workflow.states import RunState
 from fractor_django.workflow.workflow import Workflow
 
 from .enqueue import start_run
@@ -48,6 +50,12 @@ def run_here(
     watcher.start()
     try:
         supervisor.run()
+    except WorkerStartError:
+        # The caller will mend the cause and call again, which must not leave two runs.
+        run.refresh_from_db()
+        if run.state == RunState.PENDING:
+            run.cancel()
+        raise
     finally:
         watcher.stop()
         watcher.join()

@@ -10,6 +10,7 @@ from fractor_django.core.backend import BatchOptions, EnqueueOptions
 from fractor_django.core.durations import seconds
 from fractor_django.core.names import checked_name
 from fractor_django.core.work import Priority
+from fractor_django.pool.process import exit_if_importing_script
 from fractor_django.store.enqueue import Placement
 
 DEFAULT_QUEUE = "default"
@@ -19,6 +20,8 @@ def place(
     options: Mapping[str, Any], queue: str | None, priority: Priority | None, batch: bool = False
 ) -> Placement:
     """`queue` and `priority` are the class's own, which the options override."""
+    # Or each child of a script without a main guard would store its work again.
+    exit_if_importing_script()
     given = {name: value for name, value in options.items() if value is not None}
     known = (BatchOptions if batch else EnqueueOptions).__annotations__
     for name in given:

@@ -19,6 +19,10 @@ class ErrorCategory(StrEnum):
     SYSTEM = "system"
     UNKNOWN = "unknown"
 
+    @classmethod
+    def _missing_(cls, value: object) -> None:
+        raise ValueError(f"{value!r} is not a valid ErrorCategory. There are: {', '.join(cls)}.")
+
 
 class Severity(StrEnum):
     """How urgently an error needs a person."""

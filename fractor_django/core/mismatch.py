@@ -101,5 +101,5 @@ def _refusal(value: Any, encode: Callable[[Any], bytes], path: str) -> str | Non
 def _change(value: Any, echo: Any, path: str) -> str:
     return (
         f"`{path}` is a {type(value).__name__} that would come back as {reprlib.repr(echo)}. "
-        f"Annotate it as {type(value).__name__}, or convert it first"
+        f"Pass a {type(echo).__name__}, or annotate it as {type(value).__name__}"
     )

@@ -267,7 +267,8 @@ def test_a_full_disk_is_waited_out(on_a_small_disk, start_worker, topic):
     faults.Bulky.enqueue_many([1_000_000] * 20)
     until(lambda: trace.notes(topic))
     filler = on_a_small_disk / "filler"
-    filler.write_bytes(bytes(shutil.disk_usage(on_a_small_disk).free))
+    with pytest.raises(OSError, match="No space left"):
+        filler.write_bytes(bytes(shutil.disk_usage(on_a_small_disk).total))
     trace.open_gate(topic)
     until(lambda: re.search("disk is full|No space left", worker.output))
     filler.unlink()

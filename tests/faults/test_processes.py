@@ -128,19 +128,21 @@ def test_a_timeout_ends_a_job_that_resists_and_refills_its_slot(burst, topic):
 @pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_the_queue_drains_through_200_kills_of_children(start_worker):
-    worker, chance = start_worker("--processes", "3"), random.Random(6)
+    worker, chance = start_worker("--processes", "2"), random.Random(6)
     killed = set()
     while len(killed) < 200:
-        if audit.states().get("ready", 0) < 3 and chance.random() < 0.8:
-            faults.Bulky.enqueue_many([3_000_000, 0, 300_000])
-        time.sleep(chance.uniform(0, 0.5))
-        for child in worker.children()[:1]:
+        # Once this has ended a child is up, and the kills find it idle or sending a large result.
+        faults.Errand.enqueue(priority="high").wait(60)
+        faults.Bulky.enqueue_many([2_000_000, 0][: chance.randrange(3)])
+        time.sleep(chance.uniform(0, 0.05))
+        for child in worker.children():
             with suppress(psutil.NoSuchProcess):
                 child.kill()
                 killed.add(child.pid)
     audit.drained()
     assert set(audit.states()) == {"succeeded"}
-    assert all(len(item.result) == item.input for item in WorkItem.objects.iterator(5))
+    bulky = WorkItem.objects.filter(name="sample.Bulky")
+    assert all(len(item.result) == item.input for item in bulky.iterator(5))
     assert worker.stop() == 0
 
 
