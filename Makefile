@@ -19,7 +19,7 @@ test: $(VENV)/.test
 	$(BIN)/pytest -n 2 -m "not slow" $(ARGS)
 
 test-slow: $(VENV)/.test
-	$(BIN)/pytest -n 2 -m slow $(ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal -m slow $(ARGS)
 
 # CHAOS_SEED picks another run.
 chaos: $(VENV)/.test

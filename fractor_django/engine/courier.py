@@ -6,6 +6,7 @@ One transaction records all that has ended, advances the workflows, and claims t
 import logging
 import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from math import inf
 from time import monotonic, sleep
 
@@ -13,6 +14,7 @@ from django.db import DataError, Error, IntegrityError, connections
 
 from fractor_django.conf import config
 from fractor_django.core.attempt import raised
+from fractor_django.registry import registry
 from fractor_django.store import supervisors, timers
 from fractor_django.store.claim import MOST_QUEUES, Claimed, claim, ready_queues
 from fractor_django.store.connect import database
@@ -123,7 +125,7 @@ class Courier(threading.Thread):
                 self._read_next_due(db)
                 return
         try:
-            with db.transaction():
+            with _turn(db, batch), db.transaction():
                 counted = (
                     record(db, batch, self._claimant.id, self._unsettled)
                     if batch or self._unsettled
@@ -248,6 +250,12 @@ class Courier(threading.Thread):
             self._watcher.close()
             self._watcher = None
         connections.close_all()
+
+
+def _turn(db: Database, batch: list[Ending]) -> AbstractContextManager[None]:
+    """Where atomic jobs are at work, it queues with them for SQLite's one lock."""
+    routine = registry.routines.get(batch[-1].claim.name) if batch else None
+    return db.turn_at_long_writes() if routine and routine.atomic else nullcontext()
 
 
 def _is_outage(error: BaseException) -> bool:

@@ -31,6 +31,8 @@ AHEAD_SECONDS = CHUNKS_AHEAD * CHUNK_SECONDS
 ATOMIC_STRETCH = 4
 # A claim that has not started by then goes back, for a supervisor that has a free slot.
 UNSTARTED_SECONDS = 0.1
+# Behind fast work on a busy host it may wait longer: claiming it again would only add to the load.
+MOVING_SECONDS = 0.5
 START_SECONDS = 120.0
 _new = tuple.__new__
 
@@ -113,9 +115,11 @@ class Station:
             for task in self.pool.take_finished()
         ]
         backlog = self.pool.backlog
-        cutoff = monotonic() - UNSTARTED_SECONDS
-        if backlog and (_stale(backlog[0], cutoff) or _stale(backlog[-1], cutoff)):
-            endings += self.give_back(partial(_stale, cutoff=cutoff))
+        now = monotonic()
+        if backlog and any(_stale(task, now, False) for task in (backlog[0], backlog[-1])):
+            moving = self._is_moving(now)
+            if any(_stale(task, now, moving) for task in (backlog[0], backlog[-1])):
+                endings += self.give_back(partial(_stale, now=now, moving=moving))
         return endings
 
     def obey(self, instructions: Instructions) -> list[Ending]:
@@ -128,6 +132,14 @@ class Station:
     def give_back(self, wanted: Callable[[Task], bool] = lambda task: True) -> list[Ending]:
         return [Ending(task.tag, Released(task.interrupted)) for task in self.pool.withdraw(wanted)]
 
+    def _is_moving(self, now: float) -> bool:
+        """Whether the backlog is of fast work, and no slot is held up by a slow item."""
+        return self.pool.pace.chunk_size(self.pool.backlog[0].kind) > 0 and all(
+            slot.ready and (slot.clock_stopped or now - slot.since < UNSTARTED_SECONDS)
+            for slot in self.pool.slots()
+            if slot.tasks or not slot.ready
+        )
+
     def _demand(self) -> int:
         pool, now = self.pool, monotonic()
         if pool.processes == 1 and pool.backlog and pool.backlog[0].alone:
@@ -139,7 +151,7 @@ class Station:
             if child.ready and not (child.retiring or child.isolating):
                 for slot in child.slots:
                     idle += not (slot.tasks or slot.open_chunks)
-                    if not slot.tasks or now - slot.since < AHEAD_SECONDS * 2:
+                    if not slot.tasks or slot.clock_stopped or now - slot.since < AHEAD_SECONDS * 2:
                         room += max(0, per_slot - len(slot.tasks))
         # A slot that is idle beside a backlog can use none of it: those maps' lanes are full.
         return max(idle, room - len(pool.backlog))
@@ -152,12 +164,13 @@ class Station:
         return 1 + int(AHEAD_SECONDS / max(pace.mean_seconds(kind), CHUNK_SECONDS))
 
 
-def _stale(task: Task, cutoff: float) -> bool:
-    # The database would forget that a task has to run alone, or outside a chunk.
+def _stale(task: Task, now: float, moving: bool) -> bool:
     assert isinstance(task, ClaimTask)
-    return task.claimed_at < cutoff and not (
-        task.alone or (task.unchunked and not never_repeats(task.tag.name))
-    )
+    # A rate counts on an admitted item starting soon.
+    patience = MOVING_SECONDS if moving and not task.tag.limits_json else UNSTARTED_SECONDS
+    # The database would forget that a task has to run alone, or outside a chunk.
+    marked = task.alone or (task.unchunked and not never_repeats(task.tag.name))
+    return now - task.claimed_at > patience and not marked
 
 
 def _timeout(claim: Claim) -> float | None:
