@@ -14,12 +14,12 @@ from django.conf import settings
 from django.db import connections
 
 
-def until(condition, timeout=30, message=None):
+def until(condition, timeout=30, message=None, every=0.01):
     """Return the first true value of `condition()`."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):
         assert time.monotonic() < deadline, message or f"still false after {timeout} s"
-        time.sleep(0.01)
+        time.sleep(every)
     return value
 
 

@@ -105,7 +105,7 @@ def largest_process_until(command, done):
                 peak = max(peak, process.memory_info().rss)
         return done() or command.process.poll() is not None
 
-    until(look, timeout=900)
+    until(look, timeout=900, every=0.25)
     return peak
 
 
