@@ -36,7 +36,8 @@ def _load(model: type[Model], key: Any) -> Model:
     # From the primary: a replica may not have the row yet.
     instance = model._base_manager.using(router.db_for_write(model)).filter(pk=key).first()
     if instance is None:
-        raise model.DoesNotExist(f"The {model.__name__} with the key {key!r} does not exist.")
+        missing = model.DoesNotExist  # type: ignore[attr-defined]
+        raise missing(f"The {model.__name__} with the key {key!r} does not exist.")
     return instance
 
 
