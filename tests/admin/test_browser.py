@@ -72,8 +72,9 @@ def page(chromium, site, monkeypatch):
 
 def test_a_queue_is_paused_by_keyboard_across_a_refresh_and_resumed(page):
     page.get_by_role("button", name="Pause default").focus()
-    Queue("newcomer").pause()
-    expect(page.get_by_role("button", name="Resume newcomer")).to_be_visible()
+    # Its row comes before the focused one.
+    Queue("a-newcomer").pause()
+    expect(page.get_by_role("button", name="Resume a-newcomer")).to_be_visible()
     page.keyboard.press("Enter")
     expect(page.get_by_text("Paused “default”")).to_be_visible()
     assert Queue("default").is_paused()

@@ -26,6 +26,21 @@
     }
   }
 
+  // Nodes are matched by position. So when something appears above it, the focused control may be
+  // replaced, or even turn into another queue's.
+  function patchKeepingFocus(fresh) {
+    const identity = (node) =>
+      [node.nodeName, node.getAttribute("aria-label") ?? node.getAttribute("href") ?? node.textContent].join();
+    const focused = region.contains(document.activeElement) && document.activeElement;
+    const wanted = focused && identity(focused);
+    patch(region, fresh);
+    if (!focused || (focused.isConnected && identity(focused) === wanted)) return;
+    focused.blur();
+    [...region.querySelectorAll(focused.nodeName)]
+      .find((node) => identity(node) === wanted)
+      ?.focus({ preventScroll: true });
+  }
+
   function show(state) {
     pulse.dataset.state = state;
     pulse.textContent = pulse.dataset[state];
@@ -40,7 +55,7 @@
     });
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     const fresh = page.getElementById(region.id);
-    if (fresh) patch(region, fresh);
+    if (fresh) patchKeepingFocus(fresh);
     return Boolean(fresh);
   }
 
