@@ -14,12 +14,14 @@ from . import limits
 from .database import Database
 from .lanes import share_lanes
 from .outcomes import CLAIM_COLUMNS, Claim
+from .queues import walk_queues
 
 # SQLite takes 500 terms in a compound SELECT; far fewer keep a claim cheap.
 MOST_QUEUES = 16
 # A job that was started can be pending again, after `rerun_from`.
 KNOWN_SECONDS = 0.1
 _new = tuple.__new__
+_WALK_READY = walk_queues("state = 'ready'")
 
 
 @dataclass
@@ -67,13 +69,8 @@ def ready_queues(db: Database, supervisor_id: int) -> list[str]:
     A supervisor that was declared lost gets none, as its claims would be rescued at once.
     """
     return db.column(
-        """WITH RECURSIVE found (queue) AS (
-               SELECT (SELECT queue FROM fractor_item WHERE state = 'ready' ORDER BY queue LIMIT 1)
-               UNION ALL
-               SELECT (SELECT queue FROM fractor_item WHERE state = 'ready' AND queue > found.queue
-                       ORDER BY queue LIMIT 1)
-               FROM found WHERE queue IS NOT NULL)
-           SELECT queue FROM found
+        _WALK_READY
+        + """ SELECT queue FROM found
            WHERE queue IS NOT NULL AND EXISTS (SELECT 1 FROM fractor_supervisor WHERE id = ?)
              AND NOT EXISTS (SELECT 1 FROM fractor_queue WHERE name = found.queue AND paused)
            ORDER BY (SELECT priority * 1e10 + due_at FROM fractor_item

@@ -63,20 +63,22 @@ def waiting_ids(db: Database, queue: str, newest: int, most: int) -> list[int]:
     return []
 
 
+def walk_queues(state: str) -> str:
+    """A `WITH` clause: `found` has each queue with items in that state, and then a NULL."""
+    return f"""WITH RECURSIVE found (queue) AS (
+        SELECT (SELECT queue FROM fractor_item WHERE {state} ORDER BY queue LIMIT 1)
+        UNION ALL
+        SELECT (SELECT queue FROM fractor_item WHERE {state} AND queue > found.queue
+                ORDER BY queue LIMIT 1)
+        FROM found WHERE queue IS NOT NULL)"""
+
+
 def names_in_use(db: Database) -> set[str]:
     """Every queue that has unfinished work or has been paused. One index probe per queue."""
     names = set(db.column("SELECT name FROM fractor_queue"))
     names.update(db.column("SELECT DISTINCT queue FROM fractor_item WHERE state = 'running'"))
     for state in _WAITING:
         names.update(
-            db.column(
-                f"""WITH RECURSIVE found (queue) AS (
-                        SELECT (SELECT queue FROM fractor_item WHERE {state} ORDER BY queue LIMIT 1)
-                        UNION ALL
-                        SELECT (SELECT queue FROM fractor_item WHERE {state} AND queue > found.queue
-                                ORDER BY queue LIMIT 1)
-                        FROM found WHERE queue IS NOT NULL)
-                    SELECT queue FROM found WHERE queue IS NOT NULL"""
-            )
+            db.column(walk_queues(state) + " SELECT queue FROM found WHERE queue IS NOT NULL")
         )
     return names
