@@ -18,7 +18,7 @@ from django.views.decorators.http import require_POST, require_safe
 
 from fractor_django import models
 from fractor_django.insights.endpoints import outside_transactions
-from fractor_django.store.survey import by_indexes
+from fractor_django.store.connect import database
 
 VIEW = "fractor_django.view_dashboard"
 OPERATE = "fractor_django.operate_queues"
@@ -131,7 +131,7 @@ class Section(admin.ModelAdmin):  # type: ignore[type-arg]
             if not request.user.has_perms(needed):
                 raise PermissionDenied
             # An action on a large selection commits page by page.
-            with nullcontext() if route.permission else by_indexes():
+            with nullcontext() if route.permission else database().by_indexes():
                 response: HttpResponse = method(request, **arguments)
             return response
 

@@ -75,7 +75,7 @@ class Fleet:
 def fleet(count_cap: int = COUNT_CAP) -> Fleet:
     """Read it in a fixed number of queries. Counting a queue's items stops at `count_cap`."""
     db = database()
-    with survey.by_indexes():
+    with db.by_indexes():
         now, paused = db.now(), paused_names()
         backlogs = survey.backlogs(db, [*{*all_names(), *_lately_used(now)}], count_cap)
         overdue, claims = survey.overdue_queues(db), survey.running(db)

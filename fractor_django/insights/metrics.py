@@ -11,7 +11,7 @@ from prometheus_client.registry import Collector
 
 from fractor_django.models import FailureFigure
 from fractor_django.models.figures import MINUTE
-from fractor_django.store.survey import by_indexes
+from fractor_django.store.connect import database
 
 from .attempts import job_figures
 from .errors import count_dead_letters
@@ -34,7 +34,7 @@ def exposition() -> bytes:
     """Every metric, in Prometheus's text format."""
     registry = CollectorRegistry()
     registry.register(_Gauges())
-    with by_indexes():
+    with database().by_indexes():
         return generate_latest(registry)
 
 

@@ -98,6 +98,11 @@ class Database:
         """Django's `atomic`, safe for reading before writing."""
         return transaction.atomic(self.connection.alias)
 
+    @contextmanager
+    def by_indexes(self) -> Iterator[None]:
+        """Wraps reads that must walk indexes, whatever the planner's statistics say."""
+        yield
+
     def announce(self, delayed: bool) -> None:
         """Hint to supervisors that there is work. `delayed` says that the commit may be far off."""
 

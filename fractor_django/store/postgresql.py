@@ -2,7 +2,8 @@
 
 import re
 import select
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from time import monotonic
 from typing import Any
@@ -32,14 +33,14 @@ _KEY_JOIN = re.compile(r"((?:WHERE|AND) (?:(?:\w+\.)?(?:item_)?id|state\.key)) =
 _STATE_OF_JOB = re.compile(r"(job_id (?:= \?|\{in_ids\}) AND (?:\w+\.)?state = )('\w+')")
 _ONE_PLAN = {"plan_cache_mode": "force_generic_plan"}
 _UNWANTED_PLANS = ("seqscan", "bitmapscan", "hashjoin", "mergejoin", "material")
+# A queue's statistics are always stale, so the planner is held to walking indexes.
+_BY_INDEXES = {f"enable_{plan}": "off" for plan in _UNWANTED_PLANS} | {"jit": "off"}
 
 
 def _guards() -> dict[str, str]:
-    """A frozen host must not keep its locks past its lease. And a queue's statistics are always
-    stale, so the planner is held to walking indexes."""
+    """A frozen host must not keep its locks past its lease."""
     lease = f"{config().lease * 1000:.0f}"
-    timeouts = {"idle_in_transaction_session_timeout": lease, "lock_timeout": lease}
-    return timeouts | {f"enable_{plan}": "off" for plan in _UNWANTED_PLANS} | {"jit": "off"}
+    return {"idle_in_transaction_session_timeout": lease, "lock_timeout": lease} | _BY_INDEXES
 
 
 class PostgreSQL(Database):
@@ -60,6 +61,17 @@ class PostgreSQL(Database):
     }
     _announced_at = 0.0
     _current: Session | None = None
+
+    @contextmanager
+    def by_indexes(self) -> Iterator[None]:
+        # The settings would last to the end of a caller's transaction, and reach its own queries.
+        if self.connection.in_atomic_block:
+            yield
+            return
+        with self.atomic():
+            if not self._session().dedicated:
+                self._configure(_BY_INDEXES, local=True)
+            yield
 
     def announce(self, delayed: bool) -> None:
         if delayed or monotonic() - self._announced_at > QUIET_SECONDS:

@@ -1,18 +1,12 @@
 """Reads many queues, error groups or workflows at once, whatever the size of the backlog."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import NamedTuple
 
 from fractor_django.core.work import Priority
 
-from .connect import database
 from .database import Database
 
 _OVERDUE_SAMPLE = 1000
-# Each reads all of its input before it gives a row, which defeats a LIMIT.
-_PLANS = ("seqscan", "bitmapscan", "hashjoin", "mergejoin")
-_SHUNNED = [("jit",), *((f"enable_{plan}",) for plan in _PLANS)]
 
 
 class Backlog(NamedTuple):
@@ -22,18 +16,6 @@ class Backlog(NamedTuple):
     waiting: int
     unmade: int
     latency: float
-
-
-@contextmanager
-def by_indexes() -> Iterator[None]:
-    """Hold PostgreSQL's planner to the indexes: a queue's statistics are always stale."""
-    db = database()
-    if not db.shared or db.connection.in_atomic_block:
-        yield
-        return
-    with db.atomic():
-        db.execute("SELECT set_config(r.name, 'off', true) FROM {rows: name text} AS r", _SHUNNED)
-        yield
 
 
 def backlogs(db: Database, queues: list[str], most: int) -> dict[str, Backlog]:

@@ -18,7 +18,7 @@ from fractor_django.insights.periods import LONGEST, Window
 from fractor_django.insights.wording import count, duration, percent
 from fractor_django.management.readiness import await_database
 from fractor_django.models.figures import DAY, HOUR, MINUTE
-from fractor_django.store.survey import by_indexes
+from fractor_django.store.connect import database
 
 MOST_GROUPS = 100
 
@@ -46,7 +46,7 @@ class Command(BaseCommand):
 
     def handle(self, *args: Any, **options: Any) -> None:
         await_database(patient=False)
-        with by_indexes():
+        with database().by_indexes():
             # `call_command(since="1h")` skips argparse's conversion.
             report = _report(Window.last(_seconds(str(options["since"]))))
         if options["json"]:
