@@ -21,15 +21,16 @@ def set_paused(name: str, paused: bool) -> bool:
 
 
 def paused_names() -> list[str]:
-    return database().column("SELECT name FROM fractor_queue WHERE paused ORDER BY name")
+    return queues.paused_names(database())
 
 
 def size(name: str, most: int | None) -> int:
-    return queues.size(database(), name, most)
+    count = queues.backlogs(database(), [name], most)[name].size
+    return count if most is None else min(count, most)
 
 
 def latency(name: str) -> float:
-    return queues.latency(database(), name)
+    return queues.backlogs(database(), [name], most=0)[name].latency
 
 
 def clear(name: str) -> int:

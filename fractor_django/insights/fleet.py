@@ -8,6 +8,7 @@ from fractor_django.conf import QueueSettings, config
 from fractor_django.models import AttemptFigure, SupervisorState
 from fractor_django.store import survey
 from fractor_django.store.connect import database
+from fractor_django.store.queues import backlogs
 from fractor_django.store.supervisors import is_alive_here
 
 COUNT_CAP = 10_000
@@ -77,7 +78,7 @@ def fleet(count_cap: int = COUNT_CAP) -> Fleet:
     db = database()
     with db.by_indexes():
         now, paused = db.now(), paused_names()
-        backlogs = survey.backlogs(db, [*{*all_names(), *_lately_used(now)}], count_cap)
+        by_queue = backlogs(db, [*{*all_names(), *_lately_used(now)}], count_cap)
         overdue, claims = survey.overdue_queues(db), survey.running(db)
         supervisors = {
             row.pk: SupervisorSummary(row, max(0, now - row.heartbeat_at.timestamp()), Counter())
@@ -93,7 +94,7 @@ def fleet(count_cap: int = COUNT_CAP) -> Fleet:
             if holder.live:
                 worked_on.add(queue)
     queues = []
-    for name, backlog in sorted(backlogs.items()):
+    for name, backlog in sorted(by_queue.items()):
         settings = config().queues.get(name, QueueSettings())
         has_work = bool(backlog.ready or running[name] or name in overdue)
         attended = (
@@ -106,8 +107,8 @@ def fleet(count_cap: int = COUNT_CAP) -> Fleet:
                 name,
                 settings,
                 paused=name in paused,
-                size=backlog.ready + backlog.waiting + backlog.unmade,
-                capped=count_cap in (backlog.ready, backlog.waiting),
+                size=backlog.size,
+                capped=backlog.capped,
                 ready=backlog.ready,
                 running=running[name],
                 latency=backlog.latency,

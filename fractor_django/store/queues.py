@@ -1,5 +1,7 @@
 """Reads and pauses queues."""
 
+from typing import NamedTuple
+
 from fractor_django import signals
 from fractor_django.core.work import Priority
 from fractor_django.models import QueueState
@@ -7,8 +9,26 @@ from fractor_django.models import QueueState
 from .database import Database
 
 # Each matches a partial index that starts with the queue.
-_WAITING = ("state = 'ready'", "(state = 'scheduled' OR state = 'blocked')")
+_READY = "state = 'ready'"
+_NOT_READY = "(state = 'scheduled' OR state = 'blocked')"
 _ALL = 2**62
+
+# One index probe per priority.
+_AGES = ", ".join(
+    f"""{{now}} - (SELECT due_at FROM fractor_item
+                   WHERE {_READY} AND queue = r.name AND priority = {priority:d}
+                   ORDER BY due_at LIMIT 1)"""
+    for priority in Priority
+)
+
+
+class Backlog(NamedTuple):
+    """A queue's unfinished items that are not running. Where `capped`, there may be more."""
+
+    size: int
+    ready: int
+    capped: bool
+    latency: float
 
 
 def set_paused(db: Database, queue: str, paused: bool) -> bool:
@@ -27,36 +47,41 @@ def set_paused(db: Database, queue: str, paused: bool) -> bool:
     return changed
 
 
-def size(db: Database, queue: str, most: int | None = None) -> int:
-    """Unfinished items that are not running. Counting stops at `most`."""
+def paused_names(db: Database) -> list[str]:
+    return db.column("SELECT name FROM fractor_queue WHERE paused ORDER BY name")
+
+
+def backlogs(db: Database, queues: list[str], most: int | None) -> dict[str, Backlog]:
+    """Counting stops at `most` ready items, and `most` others, a queue."""
     most = _ALL if most is None else most
-    counts = " + ".join(
-        f"""(SELECT count(*) FROM (
-                 SELECT 1 FROM fractor_item WHERE queue = ? AND {state} LIMIT ?) AS counted)"""
-        for state in _WAITING
-    )
-    count = db.value(
-        f"SELECT {counts} + (SELECT coalesce(sum(size), 0) FROM fractor_feed WHERE queue = ?)",
-        *(queue, most, queue, most, queue),
-    )
-    return min(int(count), most)
-
-
-def latency(db: Database, queue: str) -> float:
-    """The age of the oldest ready item: one index probe per priority."""
-    ages = db.column(
-        """SELECT {now} - (SELECT due_at FROM fractor_item
-                           WHERE state = 'ready' AND queue = ? AND priority = r.level
-                           ORDER BY due_at LIMIT 1)
-           FROM {rows: level int} AS r""",
-        *(queue, [(int(priority),) for priority in Priority]),
-    )
-    return max([0.0, *(age for age in ages if age is not None)])
+    with db.by_indexes():
+        rows = db.rows(
+            f"""SELECT r.name,
+                    (SELECT count(*) FROM (SELECT 1 FROM fractor_item
+                        WHERE {_READY} AND queue = r.name
+                        ORDER BY priority, due_at LIMIT ?) AS counted),
+                    (SELECT count(*) FROM (SELECT 1 FROM fractor_item
+                        WHERE {_NOT_READY} AND queue = r.name
+                        ORDER BY state LIMIT ?) AS counted),
+                    (SELECT coalesce(sum(size), 0) FROM fractor_feed WHERE queue = r.name),
+                    {_AGES}
+                FROM {{rows: name text}} AS r""",
+            *(most, most, [(name,) for name in queues]),
+        )
+    return {
+        name: Backlog(
+            size=ready + not_ready + int(unmade),
+            ready=ready,
+            capped=most in (ready, not_ready),
+            latency=max([0.0, *filter(None, ages)]),
+        )
+        for name, ready, not_ready, unmade, *ages in rows
+    }
 
 
 def waiting_ids(db: Database, queue: str, newest: int, most: int) -> list[int]:
     """Blocked items come first, so that clearing a map's window does not refill it."""
-    for state in reversed(_WAITING):
+    for state in (_NOT_READY, _READY):
         sql = f"SELECT id FROM fractor_item WHERE queue = ? AND {state} AND id + 0 <= ? LIMIT ?"
         if ids := db.column(sql, queue, newest, most):
             return ids
@@ -77,7 +102,7 @@ def names_in_use(db: Database) -> set[str]:
     """Every queue that has unfinished work or has been paused. One index probe per queue."""
     names = set(db.column("SELECT name FROM fractor_queue"))
     names.update(db.column("SELECT DISTINCT queue FROM fractor_item WHERE state = 'running'"))
-    for state in _WAITING:
+    for state in (_READY, _NOT_READY):
         names.update(
             db.column(walk_queues(state) + " SELECT queue FROM found WHERE queue IS NOT NULL")
         )

@@ -1,48 +1,8 @@
 """Reads many queues, error groups or workflows at once, whatever the size of the backlog."""
 
-from typing import NamedTuple
-
-from fractor_django.core.work import Priority
-
 from .database import Database
 
 _OVERDUE_SAMPLE = 1000
-
-
-class Backlog(NamedTuple):
-    """`ready` and `waiting` are capped. `unmade` are elements of maps that are not rows yet."""
-
-    ready: int
-    waiting: int
-    unmade: int
-    latency: float
-
-
-def backlogs(db: Database, queues: list[str], most: int) -> dict[str, Backlog]:
-    """Counting stops at `most` ready items, and `most` others, a queue."""
-    oldest = ", ".join(
-        f"""{{now}} - (SELECT due_at FROM fractor_item
-                       WHERE state = 'ready' AND queue = r.name AND priority = {priority:d}
-                       ORDER BY due_at LIMIT 1)"""
-        for priority in Priority
-    )
-    rows = db.rows(
-        f"""SELECT r.name,
-                (SELECT count(*) FROM (SELECT 1 FROM fractor_item
-                    WHERE state = 'ready' AND queue = r.name
-                    ORDER BY priority, due_at LIMIT ?) AS counted),
-                (SELECT count(*) FROM (SELECT 1 FROM fractor_item
-                    WHERE (state = 'scheduled' OR state = 'blocked') AND queue = r.name
-                    ORDER BY state LIMIT ?) AS counted),
-                (SELECT coalesce(sum(size), 0) FROM fractor_feed WHERE queue = r.name),
-                {oldest}
-            FROM {{rows: name text}} AS r""",
-        *(most, most, [(name,) for name in queues]),
-    )
-    return {
-        name: Backlog(ready, waiting, int(unmade), max([0.0, *filter(None, ages)]))
-        for name, ready, waiting, unmade, *ages in rows
-    }
 
 
 def overdue_queues(db: Database) -> set[str]:

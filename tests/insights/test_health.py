@@ -73,6 +73,7 @@ def test_a_queues_count_stops_at_the_cap_and_says_so():
     for cap, expected in ((10, (5, False)), (3, (4, True))):
         [queue] = [each for each in fleet(cap).queues if each.name == "mail"]
         assert (queue.size, queue.capped) == expected
+    assert [Queue("mail").size(most) for most in (None, 10, 3, 0)] == [5, 5, 3, 0]
 
 
 def test_a_queue_that_has_just_been_emptied_is_still_listed():
