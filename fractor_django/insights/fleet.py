@@ -73,7 +73,7 @@ class Fleet:
     supervisors: list[SupervisorSummary]
 
 
-def fleet(count_cap: int = COUNT_CAP) -> Fleet:
+def fleet(count_cap: int | None = COUNT_CAP) -> Fleet:
     """Read it in a fixed number of queries. Counting a queue's items stops at `count_cap`."""
     db = database()
     with db.by_indexes():

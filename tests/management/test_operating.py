@@ -10,6 +10,7 @@ import pytest
 from django.core.management import CommandError, call_command
 
 from fractor_django import Priority, Queue, Workflow, job
+from fractor_django.insights.fleet import COUNT_CAP
 from fractor_django.management.assignments import workflow_from
 from fractor_django.management.progress import run_progress
 from fractor_django.models import DeadLetter, WorkflowRun, WorkItem
@@ -134,6 +135,13 @@ def test_queues_are_listed_paused_and_resumed():
     assert text("fractor_queue", "list", "mail").split()[6:9] == ["mail", "yes", "3"]
     assert "mail is now active." in text("fractor_queue", "resume", "--all")
     assert Queue.paused() == []
+
+
+def test_commands_count_past_the_cap_of_a_page():
+    count = Echo.enqueue_many(range(COUNT_CAP + 1), queue="mail")
+    for rows in (data("fractor_queue", "list"), data("fractor_status")["queues"]):
+        [mail] = [row for row in rows if row["name"] == "mail"]
+        assert (mail["size"], mail["ready"]) == (count, count)
 
 
 @pytest.mark.parametrize("words", ["fractor_queue clear default", "fractor_dead discard"])

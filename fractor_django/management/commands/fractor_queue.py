@@ -36,12 +36,11 @@ class Command(ReportingCommand):
         return self._switch(queues, paused=action == "pause")
 
     def _list(self, names: list[str], only_paused: bool) -> None:
-        queues = fleet().queues
+        queues = fleet(count_cap=None).queues
         if unknown := set(names) - {queue.name for queue in queues}:
             raise CommandError(f"There is no queue named {min(unknown)!r}.")
         rows = [
-            # A page's count stops at a cap. This one is exact.
-            queue_summary(queue) | ({"size": Queue(queue.name).size()} if queue.capped else {})
+            queue_summary(queue)
             for queue in queues
             if (not names or queue.name in names) and (queue.paused or not only_paused)
         ]

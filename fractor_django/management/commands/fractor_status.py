@@ -44,7 +44,7 @@ class Command(ReportingCommand):
             raise CommandError(f"{len(problems)} problem(s).")
 
     def _overview(self) -> None:
-        now = fleet()
+        now = fleet(count_cap=None)
         queues = list(map(queue_summary, now.queues))
         supervisors = [
             {
