@@ -9,3 +9,10 @@ def positive_seconds(text: str) -> float:
     if not 0 < float(text) < TIMEOUT_MAX:
         raise ArgumentTypeError(f"must be a number of seconds above 0, not {text!r}")
     return float(text)
+
+
+def positive_count(text: str) -> int:
+    """A whole number from 1."""
+    if not text.isdecimal() or int(text) < 1:
+        raise ArgumentTypeError(f"must be a whole number of 1 or more, not {text!r}")
+    return int(text)

@@ -110,6 +110,8 @@ def test_run_enqueues_a_worker_by_its_input_or_its_fields():
         ("fractor_status 999", "no run 999"),
         ("fractor_queue pause", "Name the queues"),
         ("fractor_queue list nowhere", "no queue named 'nowhere'"),
+        ("fractor_queue clear --all --paused --noinput", "--paused only narrows a list"),
+        ("fractor_dead list --limit 0", "--limit: must be a whole number of 1 or more"),
         ("fractor_dead replay 999", "No dead letter with the id 999"),
     ],
 )
@@ -144,7 +146,7 @@ def test_commands_count_past_the_cap_of_a_page():
         assert (mail["size"], mail["ready"]) == (count, count)
 
 
-@pytest.mark.parametrize("words", ["fractor_queue clear default", "fractor_dead discard"])
+@pytest.mark.parametrize("words", ["fractor_queue clear default", "fractor_dead discard --all"])
 @pytest.mark.parametrize(
     ("answer", "flags", "goes_on"),
     [("yes\n", [], True), ("no\n", [], False), ("", [], False), ("", ["--noinput"], True)],
@@ -174,6 +176,32 @@ def test_dead_letters_are_listed_and_replayed_by_filters(stepper, topic):
     assert data("fractor_dead", "replay", "--category", "validation") == {"replayed": 1}
     assert text("fractor_dead", "replay", business.pk) == "Replayed 1 dead letter(s).\n"
     assert not DeadLetter.objects.exists()
+
+
+@pytest.mark.parametrize(("action", "done"), [("replay", "replayed"), ("discard", "discarded")])
+def test_acting_on_every_dead_letter_needs_all(stepper, action, done):
+    Raise.enqueue_many(["bug", "value"])
+    stepper.drain()
+    for flags in ([], ["--limit", 1]):
+        with pytest.raises(CommandError, match=f"To {action} every one, pass --all"):
+            text("fractor_dead", action, "--noinput", *flags)
+    assert data("fractor_dead", action, "--noinput", "--all") == {done: 2}
+
+
+def test_discarding_spares_an_older_item_that_dies_during_the_question(stepper, monkeypatch):
+    Queue("late").pause()
+    older = Raise.enqueue("bug", queue="late")
+    Raise.enqueue("bug")
+    stepper.drain()
+
+    def answer_once_it_has_died():
+        Queue("late").resume()
+        stepper.drain()
+        return "yes"
+
+    monkeypatch.setattr("builtins.input", answer_once_it_has_died)
+    assert data("fractor_dead", "discard", "--all") == {"discarded": 1}
+    assert DeadLetter.objects.get().pk == older.pk
 
 
 def test_an_errors_text_cannot_drive_the_terminal(stepper):

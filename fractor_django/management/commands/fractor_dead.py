@@ -4,11 +4,14 @@ from typing import Any
 from django.core.management.base import CommandError
 
 from fractor_django import ErrorCategory
+from fractor_django.management.arguments import positive_count
 from fractor_django.management.readiness import await_database
 from fractor_django.management.reporting import ReportingCommand, add_noinput, table
 from fractor_django.management.summaries import letter_summary
 from fractor_django.models import DeadLetter
+from fractor_django.store.connect import database
 
+_LISTED = 100
 _FILTERS = ("run", "name", "queue", "error_category", "error_code")
 _COLUMNS = ("id", "name", "queue", "run_id", "error_category", "error_code", "error_message")
 
@@ -28,20 +31,29 @@ class Command(ReportingCommand):
         )
         parser.add_argument("--code", "--error-code", dest="error_code")
         parser.add_argument(
-            "--limit", type=int, help="Only the newest so many. A list has 100 by default."
+            "--all", action="store_true", help="Replay or discard with no id and no filter."
+        )
+        parser.add_argument(
+            "--limit",
+            type=positive_count,
+            help=f"Only the newest so many. A list has {_LISTED} by default.",
         )
         add_noinput(parser)
 
     def handle(self, *args: Any, **options: Any) -> None:
         await_database(patient=False)
         action, limit = options["action"], options["limit"]
-        if limit is not None and limit < 1:
-            raise CommandError(f"--limit must be 1 or more, not {limit}.")
-        letters = _matching(options).order_by("-id")
+        filters = {name: options[name] for name in _FILTERS if options[name] is not None}
+        letters = _matching(options["ids"], filters).order_by("-id")
         if action == "list":
-            return self._list(letters, limit or 100)
+            return self._list(letters, limit or _LISTED)
+        if not (options["ids"] or filters or options["all"]):
+            raise CommandError(
+                f"Name the dead letters to {action}, by id or with --run, --name, --queue, "
+                f"--category or --code. To {action} every one, pass --all."
+            )
         # What dies while the question is open is not part of the answer.
-        letters = letters.filter(id__lte=letters.values_list("id", flat=True).first() or 0)[:limit]
+        letters = letters.filter(finished_at__lte=database().now())[:limit]
         matched = letters.count()
         if action == "discard" and matched:
             self.confirm(f"This discards {matched:,} dead letter(s) for good.")
@@ -62,10 +74,9 @@ class Command(ReportingCommand):
             self.stderr.write(f"These are the newest {limit} of {total:,}. See --limit.", str)
 
 
-def _matching(options: dict[str, Any]) -> Any:
-    filters = {name: options[name] for name in _FILTERS if options[name] is not None}
+def _matching(ids: list[int], filters: dict[str, Any]) -> Any:
     letters = DeadLetter.objects.filter(**filters)
-    if ids := options["ids"]:
+    if ids:
         letters = letters.filter(id__in=ids)
         if missing := set(ids) - set(letters.values_list("id", flat=True)):
             raise CommandError(f"No dead letter with the id {min(missing)} matches.")

@@ -25,6 +25,8 @@ class Command(ReportingCommand):
         action, names = options["action"], options["names"]
         if action == "list":
             return self._list(names, options["paused"])
+        if options["paused"]:
+            raise CommandError(f"--paused only narrows a list. Name the queues to {action}.")
         if bool(names) == options["all"]:
             raise CommandError(f"Name the queues to {action}, or pass --all, but not both.")
         try:

@@ -1,6 +1,6 @@
 import logging
 import os
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import ArgumentParser
 from typing import Any
 
 import msgspec
@@ -11,7 +11,7 @@ from fractor_django import Queue, WorkerStartError
 from fractor_django.conf import PoolSettings, config
 from fractor_django.engine.logs import log_to_stderr
 from fractor_django.engine.supervisor import DurableSupervisor
-from fractor_django.management.arguments import positive_seconds
+from fractor_django.management.arguments import positive_count, positive_seconds
 from fractor_django.management.readiness import await_database
 from fractor_django.management.reloading import INNER_VARIABLE, Reloader
 from fractor_django.memory.signals import handling_signals
@@ -20,19 +20,15 @@ from fractor_django.registry import registry
 _LEVELS = {0: logging.ERROR, 1: logging.INFO}
 
 
-def _count(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise ArgumentTypeError(f"must be a whole number of 1 or more, not {text!r}")
-    return int(text)
-
-
 class Command(BaseCommand):
     help = "Works the queues on a pool of processes, until SIGINT or SIGTERM."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("--queues", help="Work only these queues, as in a,b.")
-        parser.add_argument("--processes", type=_count, help="Default: one per CPU.")
-        parser.add_argument("--threads", type=_count, help="Slots in each process. Default: 1.")
+        parser.add_argument("--processes", type=positive_count, help="Default: one per CPU.")
+        parser.add_argument(
+            "--threads", type=positive_count, help="Slots in each process. Default: 1."
+        )
         parser.add_argument("--burst", action="store_true", help="Exit when no work is left.")
         parser.add_argument(
             "--max-time",
