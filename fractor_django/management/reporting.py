@@ -7,7 +7,9 @@ from typing import Any
 import msgspec
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
+from fractor_django.core.exceptions import WorkflowFailed
 from fractor_django.core.names import printable
+from fractor_django.models import WorkflowRun
 
 
 class ReportingCommand(BaseCommand):
@@ -48,6 +50,14 @@ def add_noinput(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--noinput", "--no-input", action="store_false", dest="interactive", help="Do not ask."
     )
+
+
+def fail_with(run: WorkflowRun) -> None:
+    """End the command with the run's error, if it failed or was cancelled."""
+    try:
+        run.raise_for_state()
+    except WorkflowFailed as error:
+        raise CommandError(printable(str(error))) from None
 
 
 def table(rows: Sequence[Mapping[str, Any]], columns: Sequence[str]) -> list[str]:

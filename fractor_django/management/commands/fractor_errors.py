@@ -1,22 +1,18 @@
 """Prints the report of the dashboard's Errors page."""
 
-import json
 import re
 from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-from django.core.management.base import BaseCommand
-from django.core.serializers.json import DjangoJSONEncoder
-
-from fractor_django.core.names import printable
 from fractor_django.core.report import error_rate
 from fractor_django.insights.attempts import job_figures
 from fractor_django.insights.errors import Group, error_summary
 from fractor_django.insights.periods import LONGEST, Window
 from fractor_django.insights.wording import count, duration, percent
 from fractor_django.management.readiness import await_database
+from fractor_django.management.reporting import ReportingCommand
 from fractor_django.models.figures import DAY, HOUR, MINUTE
 from fractor_django.store.connect import database
 
@@ -35,26 +31,20 @@ def _seconds(text: str) -> int:
     return seconds
 
 
-class Command(BaseCommand):
+class Command(ReportingCommand):
     help = "Prints failed attempts by group, category, severity, code and job, and run times."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument(
             "--since", type=_seconds, default="24h", help="How far back: 15m, 6h, 7d. Default: 24h."
         )
-        parser.add_argument("--json", action="store_true", help="Print one JSON object.")
 
     def handle(self, *args: Any, **options: Any) -> None:
         await_database(patient=False)
         with database().by_indexes():
             # `call_command(since="1h")` skips argparse's conversion.
             report = _report(Window.last(_seconds(str(options["since"]))))
-        if options["json"]:
-            self.stdout.write(json.dumps(report, cls=DjangoJSONEncoder, indent=2))
-            return
-        for line in _lines(report):
-            # An error's text must not be able to move the cursor or forge a line.
-            self.stdout.write(printable(line))
+        self.report(report, _lines(report))
 
 
 def _report(window: Window) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from django.core.management.base import CommandError
 
-from fractor_django import Priority, WorkflowFailed
+from fractor_django import Priority
 from fractor_django.api.reading import run_view
 from fractor_django.core.names import printable
 from fractor_django.insights.fleet import fleet
@@ -15,7 +15,7 @@ from fractor_django.management.assignments import input_from, workflow_from
 from fractor_django.management.lookup import stored_name
 from fractor_django.management.progress import run_progress
 from fractor_django.management.readiness import await_database
-from fractor_django.management.reporting import ReportingCommand
+from fractor_django.management.reporting import ReportingCommand, fail_with
 from fractor_django.management.summaries import run_lines, run_summary
 from fractor_django.models import WorkflowRun, WorkItem
 from fractor_django.registry import registry
@@ -70,10 +70,7 @@ class Command(ReportingCommand):
             facts | summary | {"output": output},
             run_lines(summary) + [f"{job}: {json.dumps(value)}" for job, value in output.items()],
         )
-        try:
-            run.raise_for_state()
-        except WorkflowFailed as error:
-            raise CommandError(printable(str(error))) from None
+        fail_with(run)
 
     def _follow_item(self, item: WorkItem, facts: dict[str, Any], timeout: float | None) -> None:
         with suppress(TimeoutError):

@@ -3,12 +3,10 @@ from typing import Any
 
 from django.core.management.base import CommandError
 
-from fractor_django import WorkflowFailed
-from fractor_django.core.names import printable
 from fractor_django.insights import health
 from fractor_django.insights.fleet import fleet
 from fractor_django.management.readiness import await_database
-from fractor_django.management.reporting import ReportingCommand, table
+from fractor_django.management.reporting import ReportingCommand, fail_with, table
 from fractor_django.management.summaries import (
     QUEUE_COLUMNS,
     queue_summary,
@@ -86,7 +84,4 @@ class Command(ReportingCommand):
         summary = run_summary(run)
         self.report(summary, run_lines(summary))
         if check:
-            try:
-                run.raise_for_state()
-            except WorkflowFailed as error:
-                raise CommandError(printable(str(error))) from None
+            fail_with(run)

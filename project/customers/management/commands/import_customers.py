@@ -10,6 +10,7 @@ from typing import Any, get_args
 from django.core.management.base import BaseCommand, CommandError, OutputWrapper
 
 from fractor_django import PayloadError, WorkerStartError, WorkflowFailed
+from fractor_django.core.names import printable
 from fractor_django.management.progress import run_progress
 from fractor_django.management.readiness import await_database
 from fractor_django.models import DeadLetter, WorkflowRun
@@ -97,6 +98,6 @@ def _list(stream: OutputWrapper, title: str, letters: Any) -> None:
         return
     stream.write(f"{title}:")
     for letter in letters.select_related("last_failure").order_by("position")[:MOST_LISTED]:
-        stream.write("  " + "".join(c if c.isprintable() else "?" for c in letter.error_message))
+        stream.write(f"  {printable(letter.error_message)}")
     if count > MOST_LISTED:
         stream.write(f"  and {count - MOST_LISTED:,} more, among the dead letters in the admin")
