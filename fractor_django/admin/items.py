@@ -102,7 +102,7 @@ class ItemSection(Section):
                 _("Cancel %s?") % item,
                 _("If it waits, it is dropped for good. If it is running, it is asked to stop."),
                 back,
-                verb=_("Cancel the item"),
+                verb=_("Cancel the work item"),
                 can_kill=True,
             )
         if not item.cancel(kill="kill" in request.POST):

@@ -1,4 +1,4 @@
-"""Scales a service of workers by the latency of a queue."""
+"""Scales a service of supervisors by the latency of a queue."""
 
 from dataclasses import dataclass
 from hashlib import blake2b
@@ -12,7 +12,7 @@ from fractor_django.core.queue import Queue
 
 
 class Service(Protocol):
-    """Whatever runs the workers. Its `str` names it."""
+    """Whatever runs the supervisors. Its `str` names it."""
 
     def count(self) -> int:
         """How many instances it is set to run."""

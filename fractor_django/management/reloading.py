@@ -32,12 +32,12 @@ class Reloader:
                 self._files.watch_dir(Path(app.path), "**/*.py")
 
     def run(self) -> None:
-        """Return after SIGINT or SIGTERM, once the worker has stopped."""
+        """Return after SIGINT or SIGTERM, once the supervisor has stopped."""
         with handling_signals(self._stop, lambda: "watching for changes"):
             while not self._stopping:
                 before = self._snapshot()
                 # In a group of its own, or Ctrl-C would reach it twice, which ends the grace.
-                worker = subprocess.Popen(
+                supervisor = subprocess.Popen(
                     autoreload.get_child_arguments(),
                     env={**os.environ, INNER_VARIABLE: "1"},
                     process_group=0,
@@ -46,9 +46,9 @@ class Reloader:
                     sleep(POLL_SECONDS)
                 if not self._stopping:
                     logger.info("The code has changed. Restarting.")
-                worker.terminate()
-                self._leaving = worker
-                worker.wait()
+                supervisor.terminate()
+                self._leaving = supervisor
+                supervisor.wait()
 
     def _stop(self) -> None:
         self._stopping = True

@@ -15,7 +15,7 @@ from project.customers.workflows import ImportCustomers
 from .workers import ChargeCard, Order, SendReceipt
 from .workflows import CloseTheDay
 
-# With the queue paused or the worker gone, a demo left open must not fill the disk.
+# With the queue paused or the supervisor gone, a demo left open must not fill the disk.
 MOST_WAITING = 500
 
 

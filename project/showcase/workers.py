@@ -1,4 +1,4 @@
-"""A pretend shop's jobs. They only wait, and now and then fail as real ones do."""
+"""A pretend shop's workers. They only wait, and now and then fail as real ones do."""
 
 import random
 import time

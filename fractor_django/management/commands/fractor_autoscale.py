@@ -19,7 +19,7 @@ ECS = "fractor_django.integrations.ecs.EcsService"
 
 
 class Command(BaseCommand):
-    help = "Scales a service of workers by the latency of a queue."
+    help = "Scales a service of supervisors by the latency of a queue."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         add = parser.add_argument

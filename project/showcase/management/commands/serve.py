@@ -1,4 +1,4 @@
-"""Serves the demo site on loopback, with a worker and something for it to do."""
+"""Serves the demo site on loopback, with a supervisor and something for it to do."""
 
 import secrets
 import signal
@@ -29,7 +29,7 @@ class _QuietHandler(WSGIRequestHandler):
 
 
 class Command(BaseCommand):
-    help = "Serves the demo site and runs a worker, until Ctrl-C."
+    help = "Serves the demo site and runs a supervisor, until Ctrl-C."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("--port", type=int, default=8000, help="0 picks a free one.")
@@ -49,8 +49,8 @@ class Command(BaseCommand):
             f"Dashboard:  {site}{reverse('admin:fractor_django_overview_changelist')}"
         )
         self.stdout.write(f"CSV upload: {site}{reverse('upload')}")
-        log = settings.DATA_DIR / "worker.log"
-        self.stdout.write(f"Worker log: {log}")
+        log = settings.DATA_DIR / "supervisor.log"
+        self.stdout.write(f"Log:        {log}")
         self.stdout.write(_admin_account())
         self.stdout.flush()
 
@@ -60,7 +60,7 @@ class Command(BaseCommand):
         manage = [sys.executable, str(settings.BASE_DIR / "manage.py")]
         with log.open("w") as output:
             # In a group of its own, or Ctrl-C would reach it twice, which stops it at once.
-            worker = subprocess.Popen(
+            supervisor = subprocess.Popen(
                 [*manage, "fractor_worker", "--processes=2", "--threads=4"],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
@@ -73,8 +73,8 @@ class Command(BaseCommand):
                 server.serve_forever()
         finally:
             stopping.set()
-            worker.terminate()
-            worker.wait()
+            supervisor.terminate()
+            supervisor.wait()
 
 
 def _admin_account() -> str:
