@@ -9,10 +9,10 @@ from fractor_django.insights.errors import error_group, error_summary
 from fractor_django.models import DeadLetter, Failure, WorkItem
 
 from .charts import chart, chosen_window
+from .failures import in_full, mask_messages
 from .items import listed
 from .letters import replayed
 from .section import REPLAY, Route, Section
-from .values import shown
 
 GROUPS = 20
 SPLIT = 8
@@ -32,6 +32,7 @@ class ErrorSection(Section):
         skip = int(cursor) if cursor.isdecimal() and len(cursor) < 10 else 0
         errors, jobs = error_summary(window, GROUPS, skip), job_figures(window)
         attempts, counts = sum(job.attempts for job in jobs), errors.counts
+        mask_messages(errors.samples)
         splits = {
             _("By category"): (counts.by_category, True),
             _("By severity"): (counts.by_severity, True),
@@ -64,7 +65,7 @@ class ErrorSection(Section):
         # A range, as PostgreSQL would otherwise search the primary key for a rare group.
         newest = Failure.objects.filter(fingerprint__range=(fingerprint, fingerprint))
         ids = newest.order_by("-fingerprint", "-id").values_list("item_id", flat=True)[:EXAMPLES]
-        sample = group.sample
+        sample, context = in_full([group.sample])[0] if group.sample else (None, None)
         return self.page(
             request,
             "error_group",
@@ -72,7 +73,7 @@ class ErrorSection(Section):
             **switch,
             group=group,
             chart=chart(window, group.series),
-            error_context=sample and shown(sample.context_json),
+            error_context=context,
             items=listed(WorkItem.objects.filter(id__in=list(ids)).order_by("-id")),
         )
 

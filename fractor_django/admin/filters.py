@@ -4,6 +4,7 @@ from typing import Any
 
 from django import forms
 from django.db.models import Q, QuerySet
+from django.db.models.functions import Concat
 from django.db.models.lookups import IContains, IRegex
 from django.utils.translation import gettext_lazy as _
 
@@ -133,7 +134,10 @@ def _mentioning(text: str) -> Q:
     if not text:
         return Q()
     start = start_of("input_json")
-    # Searching an input that has a secret would let anyone guess it, a letter at a time.
+    given = Concat(start, start_of("run__arguments_json"))
+    # Searching text that may hold a secret would let anyone guess it, a letter at a time.
     in_input = Q(IContains(start, text)) & ~Q(IRegex(start, SECRET_KEY_PATTERN))
-    named = Q(name__icontains=text) | Q(unique_key=text)
-    return named | in_input | Q(last_failure__error_message__icontains=text)
+    in_error = Q(last_failure__error_message__icontains=text) & ~Q(
+        IRegex(given, SECRET_KEY_PATTERN)
+    )
+    return Q(name__icontains=text) | Q(unique_key=text) | in_input | in_error

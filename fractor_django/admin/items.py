@@ -4,7 +4,6 @@ import json
 from typing import Any
 
 from django.db.models import QuerySet
-from django.db.models.functions import Left
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 from django.utils.translation import gettext as _
@@ -16,6 +15,7 @@ from fractor_django.store.connect import transact
 from fractor_django.workflow.states import ItemState
 
 from .correction import CorrectionForm
+from .failures import in_full, mask_messages
 from .filters import ItemFilter, LetterFilter
 from .section import OPERATE, REPLAY, Route, Section
 from .values import preview, shown, start_of
@@ -25,18 +25,15 @@ ATTEMPTS = 100
 _LISTED = (
     *("name", "queue", "state", "kind", "run", "each_index", "created_at", "due_at", "duration"),
     *("finished_at", "held_by", "tolerated", "error_category", "error_severity", "error_code"),
+    *("last_failure__item", "last_failure__error_class", "last_failure__error_message"),
 )
 
 
 def listed(items: QuerySet[Any]) -> list[Any]:
     """Load what a list shows of these, and none of their large values."""
-    rows = list(
-        items.only(*_LISTED).annotate(
-            input_start=start_of("input_json"),
-            failure_class=Left("last_failure__error_class", 200),
-            failure_message=Left("last_failure__error_message", 300),
-        )
-    )
+    light = items.select_related("last_failure").only(*_LISTED)
+    rows = list(light.annotate(input_start=start_of("input_json")))
+    mask_messages([row.last_failure for row in rows if row.last_failure])
     for row in rows:
         row.input_preview = preview(row.input_start)
     return rows
@@ -74,7 +71,7 @@ def item_page(
         result=shown(item.result_json) if item.state == ItemState.SUCCEEDED else None,
         checkpoint=shown(item.checkpoint_json),
         progress=item.progress_json and json.loads(item.progress_json),
-        failures=[(failure, shown(failure.context_json)) for failure in failures[:ATTEMPTS]],
+        failures=in_full(failures[:ATTEMPTS]),
         more_failures=len(failures) > ATTEMPTS,
         form=form,
     )

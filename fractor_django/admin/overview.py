@@ -14,6 +14,7 @@ from fractor_django.insights.fleet import COUNT_CAP, fleet
 from fractor_django.insights.health import problems_of
 
 from .charts import chart, chosen_window
+from .failures import mask_messages
 from .section import OPERATE, Route, Section
 
 TOP_ERRORS = 4
@@ -31,7 +32,8 @@ class OverviewSection(Section):
         window, switch = chosen_window(request, "1h")
         now, attempts = fleet(), throughput(window)
         succeeded, failed = chart(window, attempts.succeeded), chart(window, attempts.failed)
-        dead = count_dead_letters(COUNT_CAP)
+        dead, errors = count_dead_letters(COUNT_CAP), error_summary(window, TOP_ERRORS)
+        mask_messages(errors.samples)
         return self.page(
             request,
             "overview",
@@ -48,7 +50,7 @@ class OverviewSection(Section):
             running=sum(queue.running for queue in now.queues),
             dead=dead,
             dead_capped=dead == COUNT_CAP,
-            errors=error_summary(window, TOP_ERRORS),
+            errors=errors,
         )
 
     def pause(self, request: HttpRequest) -> HttpResponse:

@@ -12,6 +12,7 @@ from fractor_django.workflow.graph import Node
 from fractor_django.workflow.states import ItemState, Kind, Phase
 
 from .diagram import traits
+from .failures import mask_messages
 from .values import preview, start_of
 
 
@@ -44,6 +45,7 @@ def job_rows(run: WorkflowRun, now: datetime) -> list[JobRow]:
     failures = Failure.objects.defer("traceback", "context_json").in_bulk(
         [job.failure_id for job in jobs if job.failure_id]
     )
+    mask_messages(list(failures.values()))
     starts = [job.started_at for job in jobs if job.started_at]
     begin = min(starts, default=now)
     length = max(((run.finished_at or now) - begin).total_seconds(), 1e-3)

@@ -62,6 +62,11 @@ class ErrorSummary:
     group_count: int
     rising_categories: list[str]
 
+    @property
+    def samples(self) -> list[Failure]:
+        """The newest failure of each group that has one left."""
+        return [group.sample for group in self.groups if group.sample]
+
 
 def error_summary(window: Window, most: int, skip: int = 0, **only: str) -> ErrorSummary:
     """Describe `most` groups after the first `skip`. `only` filters on `FailureFigure`'s fields."""

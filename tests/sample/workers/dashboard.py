@@ -1,4 +1,6 @@
+import json
 from dataclasses import dataclass
+from urllib.parse import urlencode
 
 from fractor_django import BusinessError, Retry, Worker
 from tests.sample import trace
@@ -21,6 +23,14 @@ class Wire(Worker[Transfer, list[str]]):
         if work.input.amount < 0:
             raise BusinessError("negative", context={"api_key": work.input.logins[0].password})
         return [f"{login.host}:{login.password}" for login in work.input.logins]
+
+
+class Blurt(Worker):
+    """Quotes its input in its error, as many libraries do."""
+
+    def process(self, work):
+        said = f"refused {work.input} as {json.dumps(work.input)} at /?{urlencode(work.input)}"
+        raise BusinessError(said, context={"said": said, "sent": list(work.input.values())})
 
 
 class Complain(Worker):

@@ -98,3 +98,13 @@ class Consignment(Workflow):
 
     def on_success(self, run):
         raise RuntimeError("nobody to tell")
+
+
+class SignIn(Workflow):
+    """Its job stores no input, and its error quotes an argument."""
+
+    token: str
+
+    @job
+    def attempt(self, ctx) -> int:
+        return int(self.token)

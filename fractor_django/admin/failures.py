@@ -1,0 +1,92 @@
+"""Masks, in the text of failed attempts, the secrets that their work items were given."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any
+from urllib.parse import quote, quote_plus
+
+from django.db.models.functions import Left
+
+from fractor_django.models import Failure, WorkItem
+
+from .values import LONGEST, MASK, is_secret, shown
+
+# Under a key such as "passengers", a 2 would otherwise blot out every 2 in a traceback.
+SHORTEST_SECRET = 4
+
+
+def mask_messages(failures: Sequence[Failure]) -> None:
+    """For lists, which load no more of a failure than its class and its message."""
+    for failure, secrets in _with_secrets(failures):
+        failure.error_message = _masked(failure.error_message, secrets)
+
+
+def in_full(failures: Sequence[Failure]) -> list[tuple[Failure, str | None]]:
+    """Each with its message and traceback masked, and then its context as masked text."""
+    pairs = []
+    for failure, secrets in _with_secrets(failures):
+        failure.error_message = _masked(failure.error_message, secrets)
+        failure.traceback = _masked(failure.traceback or "", secrets)
+        context = _masked_parts(failure.error_context, secrets)
+        pairs.append((failure, shown(json.dumps(context))))
+    return pairs
+
+
+def _with_secrets(failures: Sequence[Failure]) -> list[tuple[Failure, set[str]]]:
+    items = WorkItem.objects.filter(id__in={failure.item_id for failure in failures})
+    given = (Left(column, LONGEST + 1) for column in ("input_json", "run__arguments_json"))
+    # The items of one run share its arguments.
+    spellings = cache(_spellings)
+    secrets = {
+        item_id: spellings(input_json) | spellings(arguments_json)
+        for item_id, input_json, arguments_json in items.values_list("id", *given)
+    }
+    return [(failure, secrets.get(failure.item_id, set())) for failure in failures]
+
+
+def _spellings(text: str | None) -> set[str]:
+    """Each secret in this JSON: as it is, and as a `repr`, JSON or a URL would quote it."""
+    if text is None or len(text) > LONGEST:
+        return set()
+    return {
+        spelling
+        for secret in _secrets_in(json.loads(text, parse_int=str, parse_float=str))
+        if len(secret) >= SHORTEST_SECRET
+        for spelling in (
+            secret,
+            repr(secret)[1:-1],
+            json.dumps(secret)[1:-1],
+            json.dumps(secret, ensure_ascii=False)[1:-1],
+            quote(secret, errors="replace"),
+            quote_plus(secret, errors="replace"),
+        )
+    }
+
+
+def _secrets_in(value: Any, masked: bool = False) -> Iterator[str]:
+    if isinstance(value, dict):
+        for key, part in value.items():
+            yield from _secrets_in(part, masked or is_secret(key))
+    elif isinstance(value, list):
+        for part in value:
+            yield from _secrets_in(part, masked)
+    elif masked and isinstance(value, str):
+        yield value
+
+
+def _masked_parts(value: Any, secrets: set[str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _masked_parts(part, secrets) for key, part in value.items()}
+    if isinstance(value, list):
+        return [_masked_parts(part, secrets) for part in value]
+    if isinstance(value, str):
+        return _masked(value, secrets)
+    return MASK if json.dumps(value) in secrets else value
+
+
+def _masked(text: str, secrets: set[str]) -> str:
+    # The longest first, as one secret may start with another.
+    quoted = sorted((secret for secret in secrets if secret in text), key=len, reverse=True)
+    return re.sub("|".join(map(re.escape, quoted)), MASK, text) if quoted else text
