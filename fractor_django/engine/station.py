@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Hashable
 from functools import partial
 from time import monotonic
+from typing import Any
 
 from fractor_django.conf import PoolSettings
 from fractor_django.core.durations import optional_seconds
@@ -38,7 +39,9 @@ _new = tuple.__new__
 
 
 class ClaimTask(Task):
-    tag: Claim
+    payload: Any
+    kind: Hashable
+    claim: Claim
     claimed_at: float
 
 
@@ -51,7 +54,7 @@ class Station:
         on_start_failure: Callable[[str], None],
     ) -> None:
         assert settings.processes
-        self.pool = Pool(
+        self.pool = Pool[ClaimTask](
             loop,
             partial(DurableHandler, log_level=log_level),
             processes=settings.processes,
@@ -81,8 +84,7 @@ class Station:
                 pace_kind = name if kind == "work" else (name, kind)
                 timeout, cautious = _timeout(claim), never_repeats(claim.name)
                 self._cautious = self._cautious or cautious
-            task = ClaimTask(tuple(claim), pace_kind, claim)
-            task.claimed_at = now
+            task = ClaimTask(tuple(claim), pace_kind, claim, now)
             if timeout is not None:
                 task.timeout = timeout
             if claim.rescues >= FREE_RESCUES:
@@ -106,7 +108,7 @@ class Station:
             _new(
                 Ending,
                 (
-                    task.tag,
+                    task.claim,
                     task.outcome if type(task.outcome) is str else _detour(task),
                     task.duration,
                     task.ended,
@@ -124,13 +126,17 @@ class Station:
 
     def obey(self, instructions: Instructions) -> list[Ending]:
         paused, cancelling = instructions
-        endings = self.give_back(lambda task: task.tag.queue in paused or task.tag.id in cancelling)
+        endings = self.give_back(
+            lambda task: task.claim.queue in paused or task.claim.id in cancelling
+        )
         if 2 in cancelling.values():
-            self.pool.kill(lambda task: cancelling.get(task.tag.id) == 2)
+            self.pool.kill(lambda task: cancelling.get(task.claim.id) == 2)
         return endings
 
-    def give_back(self, wanted: Callable[[Task], bool] = lambda task: True) -> list[Ending]:
-        return [Ending(task.tag, Released(task.interrupted)) for task in self.pool.withdraw(wanted)]
+    def give_back(self, wanted: Callable[[ClaimTask], bool] = lambda task: True) -> list[Ending]:
+        return [
+            Ending(task.claim, Released(task.interrupted)) for task in self.pool.withdraw(wanted)
+        ]
 
     def _is_moving(self, now: float) -> bool:
         """Whether the backlog is of fast work, and no slot is held up by a slow item."""
@@ -141,20 +147,14 @@ class Station:
         )
 
     def _demand(self) -> int:
-        pool, now = self.pool, monotonic()
+        pool = self.pool
         if pool.processes == 1 and pool.backlog and pool.backlog[0].alone:
             return 0
         # Were this supervisor lost, whatever it held of `crashes=0` work would be dead.
         per_slot = 1 if self._cautious else self._per_slot(pool.last_kind)
-        room = idle = 0
-        for child in pool.children:
-            if child.ready and not (child.retiring or child.isolating):
-                for slot in child.slots:
-                    idle += not (slot.tasks or slot.open_chunks)
-                    if not slot.tasks or slot.clock_stopped or now - slot.since < AHEAD_SECONDS * 2:
-                        room += max(0, per_slot - len(slot.tasks))
+        idle = sum(not (slot.tasks or slot.open_chunks) for slot in pool.open_slots())
         # A slot that is idle beside a backlog can use none of it: those maps' lanes are full.
-        return max(idle, room - len(pool.backlog))
+        return max(idle, pool.demand(per_slot, AHEAD_SECONDS * 2))
 
     def _per_slot(self, kind: Hashable) -> int:
         """How many items a slot should have in hand, the running one included."""
@@ -164,12 +164,11 @@ class Station:
         return 1 + int(AHEAD_SECONDS / max(pace.mean_seconds(kind), CHUNK_SECONDS))
 
 
-def _stale(task: Task, now: float, moving: bool) -> bool:
-    assert isinstance(task, ClaimTask)
+def _stale(task: ClaimTask, now: float, moving: bool) -> bool:
     # A rate counts on an admitted item starting soon.
-    patience = MOVING_SECONDS if moving and not task.tag.limits_json else UNSTARTED_SECONDS
+    patience = MOVING_SECONDS if moving and not task.claim.limits_json else UNSTARTED_SECONDS
     # The database would forget that a task has to run alone, or outside a chunk.
-    marked = task.alone or (task.unchunked and not never_repeats(task.tag.name))
+    marked = task.alone or (task.unchunked and not never_repeats(task.claim.name))
     return now - task.claimed_at > patience and not marked
 
 
@@ -181,8 +180,8 @@ def _timeout(claim: Claim) -> float | None:
     return None if claim.kind == "plan" else routine.timeout
 
 
-def _detour(task: Task) -> Outcome:
-    lost, claim = task.outcome, task.tag
+def _detour(task: ClaimTask) -> Outcome:
+    lost, claim = task.outcome, task.claim
     if not isinstance(lost, Lost):
         detour: Outcome = decode_detour(lost)
         return detour

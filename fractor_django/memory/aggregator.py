@@ -1,11 +1,16 @@
 """Keeps a batch's results."""
 
+from collections import defaultdict
 from collections.abc import Collection
+from itertools import chain
 from typing import Any
 
 from fractor_django.core.result import WorkResult
 
 from .item import Item
+
+_BLOCK = 64
+_EMPTY: list[WorkResult[Any] | None] = [None] * _BLOCK
 
 
 class ResultAggregator:
@@ -27,8 +32,8 @@ class ResultAggregator:
     def clear(self) -> None:
         """Forget every result and count."""
         self.succeeded = self.failed = 0
-        self._kept: list[WorkResult[Any]] = []
-        self._numbers: list[int] = []
+        # Each result goes straight to its place in a block, which is quicker than sorting them.
+        self._blocks: dict[int, list[WorkResult[Any] | None]] = defaultdict(_EMPTY.copy)
         self._sorted: tuple[list[WorkResult[Any]], list[WorkResult[Any]]] | None = None
 
     def __repr__(self) -> str:
@@ -40,14 +45,15 @@ class ResultAggregator:
         self.succeeded += len(items) - failed
 
     def _keep(self, items: Collection[Item]) -> None:
-        self._kept += [item.result for item in items]
-        self._numbers += [item.number for item in items]
+        blocks = self._blocks
+        for item in items:
+            blocks[item.number // _BLOCK][item.number % _BLOCK] = item.result
         self._sorted = None
 
     def _in_order(self) -> tuple[list[WorkResult[Any]], list[WorkResult[Any]]]:
         if self._sorted is None:
-            places = sorted(range(len(self._numbers)), key=self._numbers.__getitem__)
-            kept = list(map(self._kept.__getitem__, places))
+            places = chain.from_iterable(self._blocks[key] for key in sorted(self._blocks))
+            kept = [result for result in places if result is not None]
             errors = [result for result in kept if result.error is not None] if self.failed else []
             successes = [result for result in kept if result.error is None] if errors else kept
             self._sorted = successes, errors

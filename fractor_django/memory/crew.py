@@ -83,11 +83,13 @@ class Crew:
         """Let nothing start that has not."""
         for station in self._stations:
             for item in station.pool.withdraw():
-                assert isinstance(item, Item)
                 station.waiting.add(item)
 
     def collect(self) -> list[Item]:
-        return [item for station in self._stations for item in station.collect()]
+        items: list[Item] = []
+        for station in self._stations:
+            items += station.collect()
+        return items
 
     def check_starts(self) -> None:
         """Raise if a worker cannot start. A service whose worker once did keeps trying."""

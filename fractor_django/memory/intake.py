@@ -11,7 +11,7 @@ from typing import Any
 
 from fractor_django.core.work import Work
 
-from .item import Item
+from .item import UNPACKED, Item
 from .routing import Destination, Routes
 from .source import Source
 from .station import Station
@@ -56,7 +56,7 @@ class Intake:
             # Already in memory, so it is checked at once and all of it is ranked by priority.
             stations = [routes[type(work)] for work in works]
             first, now = self._reserve(len(works)), monotonic()
-            items = [Item(work, number, now) for number, work in enumerate(works, first)]
+            items = [Item(UNPACKED, work, number, now) for number, work in enumerate(works, first)]
             self._arrivals.extend(zip(stations, items, strict=True))
         else:
             self._sources.append(Source(iter(works), routes, self._reserve(_NUMBERS_PER_SOURCE)))

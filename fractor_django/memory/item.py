@@ -6,25 +6,20 @@ from fractor_django.core.result import WorkResult
 from fractor_django.core.work import Work
 from fractor_django.pool.task import Task
 
-UNPACKED: Any = object()
+#: The payload of an item until a station has packed its work.
+UNPACKED = object()
+_UNFINISHED: Any = None
 
 
 class Item(Task):
     """`number` is its place in the input, and `ready_at` when it began to wait."""
 
-    __slots__ = ("duration", "ended", "number", "outcome", "payload", "ready_at", "result", "work")
-
-    kind = None
-    failures = 0
-    crashes = 0
+    payload: Any
+    work: Work[Any]
+    number: int
+    ready_at: float
+    failures: int = 0
+    crashes: int = 0
     #: Whether it came from the supervisor's `WorkQueue`.
-    queued = False
-    result: WorkResult[Any]
-
-    def __init__(
-        self, work: Work[Any], number: int, ready_at: float, payload: Any = UNPACKED
-    ) -> None:
-        self.payload = payload
-        self.work = work
-        self.number = number
-        self.ready_at = ready_at
+    queued: bool = False
+    result: WorkResult[Any] = _UNFINISHED

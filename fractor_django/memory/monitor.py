@@ -124,7 +124,7 @@ class PerformanceMonitor:
 
     def _observe(self, items: list[Item]) -> None:
         # An input that could not be sent never ran.
-        ran = [item for item in items if hasattr(item, "ended")]
+        ran = [item for item in items if item.ended]
         failed = sum(item.result.error is not None for item in items)
         with self._lock:
             self._failed += failed

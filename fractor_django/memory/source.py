@@ -8,7 +8,7 @@ from typing import Any
 
 from fractor_django.core.work import Priority, Work
 
-from .item import Item
+from .item import UNPACKED, Item
 from .routing import Routes
 from .transit import SCALARS
 
@@ -47,7 +47,7 @@ class Source:
             if held >= _PILE_LIMIT:
                 return 0
             held -= len(station.delayed)
-            if held <= (demand := station.pool.demand()) + self._ahead // 2:
+            if held <= (demand := station.demand()) + self._ahead // 2:
                 wanted = max(wanted, demand + self._ahead - held)
         return wanted
 
@@ -67,11 +67,11 @@ class Source:
                 if type(work) is plain_class and work.priority is normal and work.timeout is None:
                     input = work.input
                     if type(input) in _SMALL or (type(input) is str and len(input) < _SHORT):
-                        plain.append(Item(work, number, now, input))
+                        plain.append(Item(input, work, number, now))
                         if now > deadline:
                             break
                         continue
-                station, item = routes[type(work)], Item(work, number, now)
+                station, item = routes[type(work)], Item(UNPACKED, work, number, now)
                 if station.pack(item):
                     station.waiting.add(item)
                     size += sys.getsizeof(item.payload)

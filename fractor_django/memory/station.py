@@ -3,9 +3,8 @@
 import pickle
 from functools import partial
 from heapq import heappop, heappush
-from operator import attrgetter
 from time import monotonic
-from typing import Any, cast
+from typing import Any
 
 from fractor_django.core.durations import optional_seconds
 from fractor_django.core.exceptions import WorkerStartError
@@ -25,13 +24,13 @@ from .worker_pool import WorkerPool
 
 # Nobody waits for one result of a batch, so the supervisor can be woken less often.
 _BATCH_CHUNK_SECONDS = 0.025
-_DURATION = attrgetter("duration")
+_CHUNKS_AHEAD = 3
 
 
 class Station:
     """`pool` exists from `open` on."""
 
-    pool: Pool
+    pool: Pool[Item]
 
     def __init__(self, spec: WorkerPool) -> None:
         self.spec = spec
@@ -41,7 +40,7 @@ class Station:
         #: A heap of (when due, number, item).
         self.delayed: list[tuple[float, int, Item]] = []
         self.start_failures: list[str] = []
-        self.busy_seconds = 0.0
+        self.busy_seconds = self._busy_before = 0.0
         self.timeout = optional_seconds(spec.worker.timeout, "timeout")
         self._refused: list[Item] = []
         self._retried = False
@@ -49,6 +48,7 @@ class Station:
     def open(self, loop: Loop, batch: bool) -> None:
         spec = self.spec
         self.start_failures.clear()
+        self._busy_before = self.busy_seconds
         try:
             self.pool = Pool(
                 loop,
@@ -72,9 +72,13 @@ class Station:
     def unfinished(self) -> int:
         return len(self.waiting) + len(self.delayed) + len(self._refused) + self.pool.load()
 
+    def demand(self) -> int:
+        """How many more items its pool can use: one per idle slot, more where work is fast."""
+        return self.pool.demand(max(1, self.pool.pace.chunk_size(None) * _CHUNKS_AHEAD))
+
     def room(self) -> int:
         """How many more items it could start on now."""
-        return max(0, self.pool.demand() - len(self.waiting))
+        return max(0, self.demand() - len(self.waiting))
 
     def pack(self, item: Item) -> bool:
         """Make the item ready for the pool, or fail it."""
@@ -96,7 +100,7 @@ class Station:
         while self.delayed and self.delayed[0][0] <= monotonic():
             self.waiting.add(heappop(self.delayed)[2])
         if self.waiting:
-            self.hand_over(self.waiting.take(self.pool.demand()))
+            self.hand_over(self.waiting.take(self.demand()))
 
     def hand_over(self, items: list[Item]) -> None:
         self.pool.backlog.extend(
@@ -110,7 +114,7 @@ class Station:
             return []
         items = list(backlog)
         backlog.clear()
-        return cast(list[Item], items)
+        return items
 
     def patience(self) -> float | None:
         """How long the supervisor may sleep before this station needs a look."""
@@ -121,8 +125,8 @@ class Station:
     def collect(self) -> list[Item]:
         """The items that have ended for good, each with its `result`."""
         ended, self._refused = self._refused, []
-        finished = cast(list[Item], self.pool.take_finished())
-        self.busy_seconds += sum(map(_DURATION, finished))
+        finished = self.pool.take_finished()
+        self.busy_seconds = self._busy_before + self.pool.busy_seconds
         blank = WorkResult.__new__
         for item in finished:
             outcome = item.outcome
@@ -147,7 +151,7 @@ class Station:
     def take_unfinished(self) -> list[Item]:
         items = self.waiting.take(len(self.waiting)) + [item for _, _, item in self.delayed]
         self.delayed.clear()
-        return items + cast(list[Item], self.pool.withdraw())
+        return items + self.pool.withdraw()
 
     def _failed(self, item: Item) -> WorkResult[Any] | None:
         """Return the item's error, or put it off for another attempt."""

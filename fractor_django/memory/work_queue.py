@@ -12,7 +12,7 @@ from typing import Any
 from fractor_django.core.durations import Duration, optional_seconds
 from fractor_django.core.work import Priority, Work
 
-from .item import Item
+from .item import UNPACKED, Item
 
 
 class WorkQueue:
@@ -48,7 +48,7 @@ class WorkQueue:
         with self._changed:
             if not self._changed.wait_for(self._has_room, optional_seconds(timeout, "timeout")):
                 raise Full(f"The queue still holds its limit of {self.max_size} items.")
-            item = Item(work, next(self._numbers), monotonic())
+            item = Item(UNPACKED, work, next(self._numbers), monotonic())
             item.queued = True
             self._line_of(work).append(item)
             self._size += 1

@@ -33,6 +33,7 @@ class SlotEnds:
     inbox: Connection
     results: Connection
     tickets: Semaphore
+    boundary: bytes
 
 
 class Channel:
@@ -46,6 +47,7 @@ class Channel:
         self._results = ends.results.fileno()
         self._bell = bell.fileno()
         self._number = wire.BELL.pack(ends.number)
+        self.boundary = ends.boundary
         os.set_blocking(self._results, False)
         #: Whether the chunk in hand has more than one task.
         self.chunked = False
@@ -59,7 +61,7 @@ class Channel:
         self.started = monotonic()
 
     def send(self, kind: int, body: Any = None) -> None:
-        self.write(wire.frame((kind, monotonic(), 0.0, body)))
+        self.write(marshal.dumps((kind, monotonic(), 0.0, body), wire.VERSION) + self.boundary)
 
     def write(self, data: bytes | memoryview) -> bool:
         """Return whether it had to wait for the pool."""
@@ -112,7 +114,7 @@ def main(slots: list[SlotEnds], bell: Connection, life: Connection) -> None:
     _leave_signals_to_supervisor()
     channels = [Channel(ends, bell) for ends in slots]
     inboxes = [open(ends.inbox.fileno(), "rb", closefd=False) for ends in slots]  # noqa: SIM115
-    recipe = _receive(inboxes[0])
+    recipe = wire.receive(inboxes[0])
     try:
         if prepare := pickle.loads(recipe[0]):
             prepare()
@@ -132,12 +134,6 @@ def main(slots: list[SlotEnds], bell: Connection, life: Connection) -> None:
         thread.join()
 
 
-def _receive(inbox: BinaryIO) -> Any:
-    """The next message; `None` when there will be no more."""
-    header = inbox.read(wire.LENGTH.size)
-    return marshal.loads(inbox.read(wire.LENGTH.unpack(header)[0])) if header else None
-
-
 def _serve(factory: HandlerFactory, ends: SlotEnds, inbox: BinaryIO, channel: Channel) -> None:
     try:
         handler = factory(channel)
@@ -147,7 +143,7 @@ def _serve(factory: HandlerFactory, ends: SlotEnds, inbox: BinaryIO, channel: Ch
     channel.send(wire.READY)
     channel.ring()
     try:
-        while payloads := _receive(inbox):
+        while payloads := wire.receive(inbox):
             _run_chunk(handler, payloads, ends.tickets, channel)
     except BaseException:
         # A slot that died in silence would hold its task for ever.
@@ -160,7 +156,8 @@ def _serve(factory: HandlerFactory, ends: SlotEnds, inbox: BinaryIO, channel: Ch
 
 
 def _run_chunk(handler: Handler, payloads: list[Any], tickets: Semaphore, channel: Channel) -> None:
-    run, take_ticket, write, frame = handler.run, tickets.acquire, channel.write, wire.frame
+    run, take_ticket, write, dumps = handler.run, tickets.acquire, channel.write, marshal.dumps
+    boundary, version = channel.boundary, wire.VERSION
     channel.chunked = len(payloads) > 1
     channel.started = monotonic()
     for payload in payloads:
@@ -169,7 +166,7 @@ def _run_chunk(handler: Handler, payloads: list[Any], tickets: Semaphore, channe
         outcome = run(payload)
         ended = monotonic()
         kind = wire.HELD if channel.holding else wire.RESULT
-        waited = write(frame((kind, ended, ended - channel.started, outcome)))
+        waited = write(dumps((kind, ended, ended - channel.started, outcome), version) + boundary)
         channel.started = monotonic() if waited else ended
     channel.send(wire.CHUNK_END, handler.end_chunk())
     channel.ring()

@@ -3,6 +3,7 @@
 from collections import deque
 from itertools import islice
 from time import monotonic
+from typing import Any
 
 from . import wire
 from .loop import Loop
@@ -21,7 +22,7 @@ class Feeder:
     def __init__(
         self,
         loop: Loop,
-        backlog: deque[Task],
+        backlog: deque[Any],
         children: list[Child],
         pace: Pace,
         max_items: int | None,
@@ -45,7 +46,7 @@ class Feeder:
                         self._feed_slot(child, slot)
 
     def _is_open(self, child: Child) -> bool:
-        if child.retiring or child.isolating:
+        if not child.takes_work:
             return False
         if child.idle or not self._backlog[0].alone:
             return True

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Hashable
 from contextlib import suppress
 from time import monotonic
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from . import wire
 from .process import exit_if_importing_script
@@ -28,7 +28,7 @@ class Loop:
 
     def __init__(self) -> None:
         exit_if_importing_script()
-        self.pools: list[Pool] = []
+        self.pools: list[Pool[Any]] = []
         self.slot_numbers = itertools.count(1)
         self._rung, self.bell = multiprocessing.Pipe(duplex=False)
         os.set_blocking(self.bell.fileno(), False)

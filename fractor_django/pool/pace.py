@@ -14,7 +14,7 @@ class Pace:
     """A running mean of the time that a task takes, for each kind."""
 
     def __init__(self, chunk_seconds: float = CHUNK_SECONDS) -> None:
-        self._chunk_seconds = chunk_seconds
+        self.chunk_seconds = chunk_seconds
         self._seconds: dict[Hashable, float] = {}
         self._chunk: dict[Hashable, int] = {}
         #: How many times longer than usual the chunks of a kind are, where ending one is costly.
@@ -28,7 +28,7 @@ class Pace:
         mean = self._seconds[kind] = (mean + self._seconds.get(kind, mean)) / 2
         # A few fast tasks prove little, so chunks grow step by step.
         proven = 4 * max(count, self._chunk.get(kind, 1))
-        fitting = int(self._chunk_seconds * self.stretch.get(kind, 1) / max(mean, 1e-7))
+        fitting = int(self.chunk_seconds * self.stretch.get(kind, 1) / max(mean, 1e-7))
         fast = mean < self.stall_seconds(kind) / 2
         self._chunk[kind] = min(fitting, proven, MAX_CHUNK) if fast else 0
 

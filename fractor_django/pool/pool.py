@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterator
 from itertools import groupby
 from operator import attrgetter
 from time import monotonic
+from typing import Any, Generic, TypeVar
 
 from fractor_django.core.exceptions import JobTimeout, ProcessCrashed
 
@@ -21,10 +22,11 @@ from .task import Lost, Task
 
 logger = logging.getLogger("fractor_django")
 
-_KIND, _DURATION = attrgetter("kind"), attrgetter("duration")
+TaskT = TypeVar("TaskT", bound=Task)
+_KIND = attrgetter("kind")
 
 
-class Pool:
+class Pool(Generic[TaskT]):
     """Put tasks on `backlog`, turn the loop, and take them from `take_finished()`.
 
     `prepare` runs once in each child, before `factory` is unpickled. A child that fails to start
@@ -48,7 +50,7 @@ class Pool:
         uniform: bool = False,
     ) -> None:
         self.processes, self.threads = processes, threads
-        self.backlog: deque[Task] = deque()
+        self.backlog: deque[TaskT] = deque()
         self.children: list[Child] = []
         self.pace = Pace(chunk_seconds)
         self._feeder = Feeder(loop, self.backlog, self.children, self.pace, max_items, uniform)
@@ -56,13 +58,15 @@ class Pool:
         self._recipe = [pickle.dumps(prepare), pickle.dumps(factory)]
         self._max_memory_mb = max_memory_mb
         self._start_timeout, self._on_start_failure = start_timeout, on_start_failure
-        self._finished: list[Task] = []
+        self._finished: list[Any] = []
         self.last_kind: Hashable = None
+        #: The time that its finished tasks took.
+        self.busy_seconds = 0.0
         self._start_failures = 0
         self._next_start = self._next_inspection = 0.0
         loop.pools.append(self)
 
-    def take_finished(self) -> list[Task]:
+    def take_finished(self) -> list[TaskT]:
         finished, self._finished = self._finished, []
         return finished
 
@@ -77,14 +81,20 @@ class Pool:
         """How many tasks it holds that have not finished."""
         return len(self.backlog) + sum(len(slot.tasks) + len(slot.held) for slot in self.slots())
 
-    def demand(self, chunks_ahead: int = 3) -> int:
-        """How many more tasks it can use now: one per idle slot, more where work is fast."""
-        per_slot = max(1, self.pace.chunk_size(self.last_kind) * chunks_ahead)
+    def open_slots(self) -> list[Slot]:
+        """Those that can be given tasks."""
+        return [slot for child in self.children if child.takes_work for slot in child.slots]
+
+    def demand(self, per_slot: int, patience: float = 0.0) -> int:
+        """How many more tasks would give `per_slot` to each slot that is getting through its own.
+
+        One that is not on fast work counts for `patience` seconds after its last task ended.
+        """
+        now = monotonic()
         room = sum(
-            max(0, (per_slot if slot.fast or not slot.tasks else 0) - len(slot.tasks))
-            for child in self.children
-            if child.ready and not child.retiring
-            for slot in child.slots
+            max(0, per_slot - len(slot.tasks))
+            for slot in self.open_slots()
+            if slot.fast or not slot.tasks or slot.clock_stopped or now - slot.since < patience
         )
         return max(0, room - len(self.backlog))
 
@@ -95,19 +105,19 @@ class Pool:
         patience = self.pace.stall_seconds(slot.tasks[0].kind) * (5 if slot.clock_stopped else 1)
         return now - slot.since >= patience
 
-    def withdraw(self, wanted: Callable[[Task], bool] = lambda task: True) -> list[Task]:
+    def withdraw(self, wanted: Callable[[TaskT], bool] = lambda task: True) -> list[TaskT]:
         """Remove and return the `wanted` tasks that have not started."""
         for slot in self.slots():
             if any(map(wanted, slot.tasks)):
                 self._requeue(slot.take_back())
         tasks = list(self.backlog)
         self.backlog.clear()
-        withdrawn: list[Task] = []
+        withdrawn: list[TaskT] = []
         for task in tasks:
             (withdrawn if wanted(task) else self.backlog).append(task)
         return withdrawn
 
-    def kill(self, wanted: Callable[[Task], bool]) -> None:
+    def kill(self, wanted: Callable[[TaskT], bool]) -> None:
         """Stop the `wanted` tasks that are running. They finish as `Lost()`."""
         for child in list(self.children):
             for slot in child.slots:
@@ -149,8 +159,11 @@ class Pool:
         chunks = [slot.since for slot in self.slots() if len(slot.tasks) + len(slot.held) > 1]
         if chunks:
             now = monotonic()
-            stalls = [since + STALL_SECONDS - now for since in chunks]
-            soonest = min((wait for wait in stalls if wait > 0), default=STALL_SECONDS)
+            # While every slot is busy, nobody could use what waits behind a slow task.
+            busy = all(slot.tasks for slot in self.slots())
+            every = max(STALL_SECONDS, 2 * self.pace.chunk_seconds * busy)
+            stalls = [since + every - now for since in chunks]
+            soonest = min((wait for wait in stalls if wait > 0), default=every)
             self._next_inspection = min(self._next_inspection, now + soonest)
             return soonest
         settled = len(self.children) >= self.processes and all(
@@ -180,15 +193,17 @@ class Pool:
             finished, again = slot.read()
             alike = finished and self._feeder.uniform
             for kind, tasks in [(None, finished)] if alike else groupby(finished, _KIND):
-                durations = list(map(_DURATION, tasks))
-                self.pace.observe(kind, len(durations), sum(durations))
+                durations = [task.duration for task in tasks]
+                seconds = sum(durations)
+                self.pace.observe(kind, len(durations), seconds)
+                self.busy_seconds += seconds
                 self.last_kind = kind
             self._finished += finished
             for task in again:
                 task.unchunked = True
             self._requeue(again)
 
-    def _requeue(self, tasks: list[Task]) -> None:
+    def _requeue(self, tasks: list[Any]) -> None:
         self.backlog.extendleft(reversed(tasks))
         if self._feeder.uniform and any(task.alone or task.unchunked for task in tasks):
             self._feeder.uniform = False
@@ -268,6 +283,7 @@ class Pool:
         for task, since in started.items():
             if task in verdicts:
                 task.outcome, task.duration, task.ended = verdicts[task], now - since, now
+                self.busy_seconds += task.duration
                 self._finished.append(task)
             else:
                 task.interrupted = True

@@ -65,6 +65,10 @@ class Child:
         return bool(tasks) and tasks[0].alone
 
     @property
+    def takes_work(self) -> bool:
+        return self.ready and not (self.retiring or self.isolating)
+
+    @property
     def alive(self) -> bool:
         return self._process.exitcode is None
 

@@ -1,9 +1,12 @@
 """The pool's side of one slot: what was sent to it, and what has come back."""
 
+import fcntl
 import os
 import select
+import sys
 from collections import deque
 from collections.abc import Hashable
+from multiprocessing.connection import Connection
 from multiprocessing.context import SpawnContext
 from time import monotonic
 from typing import Any
@@ -24,14 +27,14 @@ class Slot:
         inbox, self.inbox = context.Pipe(duplex=False)
         self.results, results = context.Pipe(duplex=False)
         self._tickets = context.Semaphore(0)
-        self.ends = SlotEnds(number, inbox, results, self._tickets)
+        self.ends = SlotEnds(number, inbox, results, self._tickets, wire.new_boundary())
         self.number = number
         os.set_blocking(self.inbox.fileno(), False)
         os.set_blocking(self.results.fileno(), False)
         self.ready = False
         self.start_error: str | None = None
         #: Sent and unanswered, oldest first.
-        self.tasks: deque[Task] = deque()
+        self.tasks: deque[Any] = deque()
         self.held: list[Task] = []
         self.open_chunks = 0
         #: New tickets would revive tasks that were taken back, until the child has passed them.
@@ -44,6 +47,8 @@ class Slot:
         self.clock_stopped = False
         self.unsent = bytearray()
         self._unread = bytearray()
+        # A pipe is full when its pages are used up, and small writes leave none half empty.
+        self._half_pipe = _capacity(self.results) // 2
 
     def send(self, chunk: list[Task], frame: bytes) -> None:
         """`frame` holds the payloads of `chunk`."""
@@ -91,11 +96,12 @@ class Slot:
                     break
         except BlockingIOError:
             pass
-        maybe_blocked = len(self._unread) > max(known, select.PIPE_BUF)
+        maybe_blocked = len(self._unread) > max(known, self._half_pipe)
         finished: list[Task] = []
         again: list[Task] = []
         answered = self.tasks.popleft
-        for kind, time, duration, body in wire.take_frames(self._unread):
+        messages = wire.take_messages(self._unread, self.ends.boundary, known)
+        for kind, time, duration, body in messages:
             if kind <= wire.HELD:
                 task = answered()
                 task.outcome = body
@@ -113,7 +119,7 @@ class Slot:
                 self.ready = True
             else:
                 self.start_error = body
-        if maybe_blocked and self.since is not None:
+        if maybe_blocked:
             # Time spent waiting for the pool to empty the pipe is no part of a task's timeout.
             self.since = monotonic()
         return finished, again
@@ -125,3 +131,7 @@ class Slot:
     def post(self, message: Any) -> None:
         self.unsent += wire.frame(message)
         self.flush()
+
+
+def _capacity(pipe: Connection) -> int:
+    return fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ) if sys.platform == "linux" else select.PIPE_BUF

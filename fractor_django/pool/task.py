@@ -4,38 +4,38 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+
 from fractor_django.core.attempt import raised
 from fractor_django.core.exceptions import JobTimeout, ProcessCrashed
 from fractor_django.core.result import WorkResult
 
 
-class Task:
+# The collector would scan every task in flight, and none is part of a cycle.
+class Task(msgspec.Struct, kw_only=True, eq=False, gc=False):
     """One item in the pool.
 
     `payload` and `outcome` cross the pipe, so they hold only what `marshal` takes. Tasks of one
-    `kind` take about as long as each other. `tag` is the supervisor's own.
+    `kind` take about as long as each other.
     """
 
+    payload: Any
+    kind: Hashable = None
     timeout: float | None = None
     # No other task shares its process, so that a crash there is its own.
-    alone = False
+    alone: bool = False
     # It is sent on its own, and only to an idle slot.
-    unchunked = False
+    unchunked: bool = False
     # Set by the pool where it had started, and was stopped through no fault of its own.
-    interrupted = False
+    interrupted: bool = False
     # It starts only while fewer than `lanes` other slots work on its `group`.
     group: Hashable = None
-    lanes = 0
+    lanes: int = 0
 
     # Set by the pool: the handler's answer or a `Lost`, and when that came (`time.monotonic`).
-    outcome: Any
-    duration: float
-    ended: float
-
-    def __init__(self, payload: Any, kind: Hashable = None, tag: Any = None) -> None:
-        self.payload = payload
-        self.kind = kind
-        self.tag = tag
+    outcome: Any = None
+    duration: float = 0.0
+    ended: float = 0.0
 
 
 @dataclass(frozen=True)

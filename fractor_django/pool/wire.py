@@ -1,11 +1,16 @@
-"""The frames that pass between the pool and a slot of a child."""
+"""The messages that pass between the pool and a slot of a child.
+
+One to the child follows its length. One from the child is followed by its slot's boundary, which
+is random, as in MIME: the pool can then split a thousand results with one call.
+"""
 
 import marshal
+import os
 import struct
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, BinaryIO
 
-# From the child. Each frame is (kind, time, duration, body).
+# From the child. Each message is (kind, time, duration, body).
 RESULT = 0
 HELD = 1  # a result that counts only once the chunk ends well
 CHUNK_END = 2  # body: whether the held results stand
@@ -13,28 +18,34 @@ READY = 3
 START_FAILED = 4  # body: the traceback
 CLOCK = 5  # body: whether the current task's timeout is running
 
-LENGTH = struct.Struct("<Q")
 # A slot's number on the pipe that wakes the loop. So small a write is never interleaved.
 BELL = struct.Struct("<I")
-# Later versions keep a table of repeated objects, which costs more than it saves here.
-_VERSION = 2
+# Later versions of `marshal` keep a table of repeated objects, which costs more than it saves here.
+VERSION = 2
+_LENGTH = struct.Struct("<Q")
 
 
 def frame(message: Any) -> bytes:
-    data = marshal.dumps(message, _VERSION)
-    return LENGTH.pack(len(data)) + data
+    data = marshal.dumps(message, VERSION)
+    return _LENGTH.pack(len(data)) + data
 
 
-def take_frames(buffer: bytearray) -> Iterator[Any]:
-    """Yield the messages of the whole frames at the start of `buffer`, then remove them."""
-    start, size = 0, len(buffer)
-    # Slices of bytes are cheaper, but a long frame must not be copied at every read of a part.
-    data = bytes(buffer) if size <= 1 << 17 else buffer
-    unpack, loads = LENGTH.unpack_from, marshal.loads
-    while start + 8 <= size:
-        end = start + 8 + unpack(data, start)[0]
-        if end > size:
-            break
-        yield loads(data[start + 8 : end])
-        start = end
-    del buffer[:start]
+def receive(inbox: BinaryIO) -> Any:
+    """The next message to the child; `None` when there will be no more."""
+    header = inbox.read(_LENGTH.size)
+    return marshal.loads(inbox.read(_LENGTH.unpack(header)[0])) if header else None
+
+
+def new_boundary() -> bytes:
+    return os.urandom(16)
+
+
+def take_messages(buffer: bytearray, boundary: bytes, searched: int) -> Iterator[Any]:
+    """Remove the whole messages from `buffer`. None ends in its first `searched` bytes."""
+    end = buffer.rfind(boundary, max(searched - len(boundary), 0))
+    if end < 0:
+        return iter(())
+    # Unlike `split`, this builds no search table for each part.
+    parts = bytes(memoryview(buffer)[:end]).rsplit(boundary)
+    del buffer[: end + len(boundary)]
+    return map(marshal.loads, parts)

@@ -10,9 +10,7 @@ DEADLINE = 40
 
 
 def task(*payload, **options):
-    made = Task(payload)
-    vars(made).update(options)
-    return made
+    return Task(payload=payload, **options)
 
 
 def wait_until(condition):

@@ -1,7 +1,9 @@
+import marshal
 from itertools import accumulate
 
 import pytest
 
+from fractor_django.pool import wire
 from fractor_django.pool.pace import MAX_CHUNK, Pace
 from tests.pool.driving import lines, task
 
@@ -108,10 +110,26 @@ def test_the_tasks_of_a_spoiled_chunk_run_again_one_by_one(start):
     assert len(driver.finished) == 10
 
 
-def test_an_idle_pool_asks_for_one_slow_task_per_slot_and_many_fast_ones(start):
+def test_a_slot_on_a_slow_task_asks_for_no_more(start, tmp_path):
     driver = start(2, threads=2).warm_up(0)
-    assert driver.pool.demand() == 4
-    assert driver.warm_up().pool.demand() > 4
+    assert driver.pool.demand(per_slot=3) == 12
+    driver.submit(task("wait_for", str(tmp_path / "go")))
+    driver.until(driver.pool.running)
+    assert driver.pool.demand(per_slot=3) == 9
+    assert driver.pool.demand(per_slot=3, patience=60) == 11
+    (tmp_path / "go").touch()
+
+
+def test_messages_come_out_whole_wherever_the_pipe_cuts_them():
+    boundary, messages = wire.new_boundary(), [b"", "\ud800", 2**80, b"x" * 50]
+    stream = b"".join(marshal.dumps(message) + boundary for message in messages)
+    for size in range(1, len(stream) + 1):
+        buffer, taken = bytearray(), []
+        for at in range(0, len(stream), size):
+            searched = len(buffer)
+            buffer += stream[at : at + size]
+            taken += wire.take_messages(buffer, boundary, searched)
+        assert (taken, buffer) == (messages, b"")
 
 
 def test_chunks_grow_step_by_step_and_end_with_slow_work():

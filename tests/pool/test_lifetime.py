@@ -70,7 +70,7 @@ from tests.pool.jobs import Jobs
 
 loop = Loop()
 pool = Pool(loop, Jobs, processes=1)
-pool.backlog.append(Task(("steps", ("start_descendant", sys.argv[1]), (sys.argv[2],))))
+pool.backlog.append(Task(payload=("steps", ("start_descendant", sys.argv[1]), (sys.argv[2],))))
 while not pool.take_finished():
     loop.turn()
 """
