@@ -19,3 +19,9 @@ def seconds(value: Duration, name: str) -> float:
 
 def optional_seconds(value: Duration | None, name: str) -> float | None:
     return None if value is None else seconds(value, name)
+
+
+def positive_seconds(value: Duration, name: str) -> float:
+    if not (length := seconds(value, name)):
+        raise ValueError(f"{name} must be more than 0 seconds.")
+    return length

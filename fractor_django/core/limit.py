@@ -1,10 +1,11 @@
 """Limits that everything with the same key shares, over all hosts."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from .counts import check_count, check_optional_count
 from .durations import Duration, seconds
 from .names import checked_name
 
@@ -20,8 +21,7 @@ class Breaker:
     cooldown: Duration = 60
 
     def __post_init__(self) -> None:
-        if not isinstance(self.failures, int) or self.failures < 1:
-            raise ValueError(f"failures must be 1 or more, not {self.failures!r}.")
+        check_count(self.failures, "failures")
         seconds(self.cooldown, "cooldown")
 
 
@@ -53,8 +53,9 @@ class Limit:
             checked_name(self.key, "A limit's key")
         if self.concurrency is None and self.rate is None and self.breaker is None:
             raise ValueError("A Limit needs concurrency=, rate= or breaker=.")
-        if self.concurrency is not None and self.concurrency < 1:
-            raise ValueError(f"concurrency must be 1 or more, not {self.concurrency!r}.")
+        check_optional_count(self.concurrency, "concurrency")
+        if not isinstance(self.breaker, Breaker | None):
+            raise TypeError(f"breaker must be a Breaker(...), not {self.breaker!r}.")
         self._starts_per_period()
 
     def terms_for(self, input: object) -> Terms:
@@ -81,4 +82,8 @@ Limits = Limit | Sequence[Limit]
 
 
 def as_limits(limit: Limits | None) -> tuple[Limit, ...]:
-    return (limit,) if isinstance(limit, Limit) else tuple(limit or ())
+    """Check a `limit` option, and return its limits."""
+    limits = tuple(limit) if isinstance(limit, Iterable) else (limit,) if limit else ()
+    if not all(isinstance(each, Limit) for each in limits):
+        raise TypeError(f"limit must be a Limit(...) or a list of them, not {limit!r}.")
+    return limits

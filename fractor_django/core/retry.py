@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from .counts import check_count
 from .durations import Duration, seconds
 from .errors import EXPECTED, RETRIABLE, ErrorCategory
 from .result import WorkResult
@@ -48,10 +49,8 @@ class Retry:
     crashes: int = 4
 
     def __post_init__(self) -> None:
-        if not isinstance(self.attempts, int) or self.attempts < 1:
-            raise ValueError(f"attempts counts the first, so it cannot be {self.attempts!r}.")
-        if not isinstance(self.crashes, int) or self.crashes < 0:
-            raise ValueError(f"crashes must be 0 or more, not {self.crashes!r}.")
+        check_count(self.attempts, "attempts, which counts the first,")
+        check_count(self.crashes, "crashes", least=0)
         if self.backoff not in ("exponential", "linear", "constant"):
             raise ValueError(
                 f"backoff must be 'exponential', 'linear' or 'constant', not {self.backoff!r}."

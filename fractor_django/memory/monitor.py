@@ -5,7 +5,7 @@ import threading
 from time import monotonic
 from typing import Self, TypedDict, cast
 
-from fractor_django.core.durations import Duration, seconds
+from fractor_django.core.durations import Duration, positive_seconds
 from fractor_django.pool.process import resident_bytes
 
 from .histogram import Histogram, Timing
@@ -36,9 +36,7 @@ class PerformanceMonitor:
 
     def __init__(self, supervisor: Supervisor, interval: Duration = 0.25) -> None:
         self._supervisor = supervisor
-        self._interval = seconds(interval, "interval")
-        if not self._interval:
-            raise ValueError("interval must be more than 0 seconds.")
+        self._interval = positive_seconds(interval, "interval")
         self._lock = threading.Lock()
         self._stopped = threading.Event()
         self._sampler: threading.Thread | None = None

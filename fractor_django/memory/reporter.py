@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from time import monotonic
 from typing import Any, TypedDict, TypeVar
 
-from fractor_django.core.durations import Duration, seconds
+from fractor_django.core.durations import Duration, positive_seconds
 from fractor_django.core.names import printable
 from fractor_django.core.report import ErrorCounts, error_rate, rising
 from fractor_django.core.result import WorkResult
@@ -58,9 +58,7 @@ class ErrorReporter:
     """
 
     def __init__(self, window: Duration = 300) -> None:
-        self._tick_seconds = seconds(window, "window") / _TICKS_PER_WINDOW
-        if not self._tick_seconds:
-            raise ValueError("window must be more than 0 seconds.")
+        self._tick_seconds = positive_seconds(window, "window") / _TICKS_PER_WINDOW
         self._lock = threading.Lock()
         self._successes = 0
         self._counts = ErrorCounts()

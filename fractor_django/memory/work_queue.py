@@ -9,7 +9,8 @@ from queue import Empty, Full
 from time import monotonic
 from typing import Any
 
-from fractor_django.core.durations import Duration, optional_seconds
+from fractor_django.core.counts import check_optional_count
+from fractor_django.core.durations import Duration, optional_seconds, positive_seconds
 from fractor_django.core.work import Priority, Work
 
 from .item import UNPACKED, Item
@@ -23,12 +24,9 @@ class WorkQueue:
     """
 
     def __init__(self, max_size: int | None = None, aging: Duration | None = None) -> None:
-        if max_size is not None and not (isinstance(max_size, int) and max_size >= 1):
-            raise ValueError(f"max_size must be 1 or more, or None, not {max_size!r}.")
+        check_optional_count(max_size, "max_size")
         self.max_size = max_size
-        self.aging = optional_seconds(aging, "aging")
-        if self.aging == 0:
-            raise ValueError("aging must be more than 0 seconds, or None.")
+        self.aging = None if aging is None else positive_seconds(aging, "aging")
         # One line for each class of work, so that a busy pool holds up no other.
         self._lines: dict[tuple[type, Priority], deque[Item]] = {}
         self._size = self._unfinished = 0

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
+from fractor_django.core.counts import check_count, check_optional_count
 from fractor_django.core.durations import optional_seconds
 from fractor_django.core.exceptions import DefinitionError
 from fractor_django.core.retry import Retry
@@ -29,11 +30,9 @@ class WorkerPool:
         worker = self.worker
         if not (isinstance(worker, type) and issubclass(worker, Worker)):
             raise TypeError(f"WorkerPool takes a subclass of Worker, not {worker!r}.")
-        for name in ("processes", "threads", "max_items", "max_memory_mb"):
-            value = getattr(self, name)
-            unset = value is None and name != "threads"
-            if not unset and not (isinstance(value, int) and value >= 1):
-                raise ValueError(f"{name} must be a whole number, 1 or more, not {value!r}.")
+        check_count(self.threads, "threads")
+        for name in ("processes", "max_items", "max_memory_mb"):
+            check_optional_count(getattr(self, name), name)
         if not isinstance(self.kwargs, Mapping):
             raise TypeError(f"kwargs must be a dict, not {self.kwargs!r}.")
         for name in ("limit", "atomic"):

@@ -8,6 +8,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from fractor_django.core.codec import codec_for
+from fractor_django.core.counts import check_optional_count
 from fractor_django.core.cron import Cron
 from fractor_django.core.exceptions import DefinitionError
 from fractor_django.core.names import checked_name
@@ -77,9 +78,7 @@ def _define(cls: type) -> Definition:
             f"{cls.__name__}.{hook}", signature, method=getattr(cls, hook), workflow=cls
         )
     meta = _meta(cls)
-    most = meta.get("dead_letter_max_size", 0)
-    if not isinstance(most, int) or most < 0:
-        raise DefinitionError(f"Meta.dead_letter_max_size must be 0 or more, not {most!r}.")
+    check_optional_count(meta.get("dead_letter_max_size"), "Meta.dead_letter_max_size", least=0)
     return Definition(
         cls,
         Graph(tuple(nodes.values()), hooks),

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from fractor_django.core.counts import check_optional_count
 from fractor_django.core.mismatch import type_name
 from fractor_django.core.signature import (
     Signature,
@@ -137,9 +138,7 @@ def _check_options(options: Mapping[str, Any], target: Any) -> None:
     for name in ("concurrency", "tolerate"):
         if options.get(name) and each is None:
             raise TypeError(f"{name}= applies to the elements of a map. Add each=, or remove it.")
-    concurrency = options.get("concurrency")
-    if concurrency is not None and (not isinstance(concurrency, int) or concurrency < 1):
-        raise ValueError(f"concurrency must be 1 or more, not {concurrency!r}.")
+    check_optional_count(options.get("concurrency"), "concurrency")
     if not isinstance(options.get("tolerate", False), bool | Tolerate):
         raise TypeError("tolerate= takes True or a Tolerate(...).")
     fallback = options.get("fallback", Worker)

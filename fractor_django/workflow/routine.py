@@ -93,9 +93,6 @@ def checked_options(options: Mapping[str, Any], signature: Signature) -> dict[st
     queue, priority, retry, timeout, limit, atomic = map(options.get, SHARED_OPTIONS)
     if retry is not None and not isinstance(retry, Retry):
         raise TypeError(f"retry must be a Retry(...), not {retry!r}.")
-    limits = as_limits(limit)
-    if not all(isinstance(each, Limit) for each in limits):
-        raise TypeError(f"limit must be a Limit(...) or a list of them, not {limit!r}.")
     if atomic and signature.is_async:
         raise TypeError(
             "atomic cannot be used with `async def`, as Django's transactions are synchronous. "
@@ -106,6 +103,6 @@ def checked_options(options: Mapping[str, Any], signature: Signature) -> dict[st
         "priority": None if priority is None else Priority(priority),
         "retry": retry,
         "timeout": optional_seconds(timeout, "timeout"),
-        "limits": limits,
+        "limits": as_limits(limit),
         "atomic": bool(atomic),
     }

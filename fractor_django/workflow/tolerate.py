@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from fractor_django.core.counts import check_optional_count
 from fractor_django.core.errors import EXPECTED
 from fractor_django.core.result import WorkResult
 from fractor_django.core.retry import ErrorKinds, error_kinds, matches
@@ -20,8 +21,7 @@ class Tolerate:
     on: ErrorKinds | None = None
 
     def __post_init__(self) -> None:
-        if self.count is not None and self.count < 0:
-            raise ValueError(f"count must be 0 or more, not {self.count!r}.")
+        check_optional_count(self.count, "count", least=0)
         if self.ratio is not None and not 0 <= self.ratio <= 1:
             raise ValueError(f"ratio must be from 0 to 1, not {self.ratio!r}.")
         if self.on is not None:

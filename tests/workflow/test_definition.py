@@ -12,6 +12,7 @@ from fractor_django import (
     DefinitionError,
     Limit,
     PayloadError,
+    Tolerate,
     Worker,
     Workflow,
     current_context,
@@ -210,3 +211,22 @@ def test_the_drawings_have_every_job_and_edge():
     assert '    job_post[["post (map, 2 at once)"]]' in mermaid
     assert mermaid[-2:] == ["    job_check -.-> job_post", "    job_post --> job_report"]
     assert dot[-3:-1] == ['    "check" -> "post" [style=dashed];', '    "post" -> "report";']
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: Limit("key", concurrency=1.5), "concurrency must be a whole number"),
+        (lambda: Limit("key", concurrency="3"), "concurrency must be a whole number"),
+        (lambda: Limit("key", breaker=5), "breaker must be a Breaker"),
+        (lambda: Tolerate(count=0.1), "count must be a whole number, 0 or more"),
+    ],
+)
+def test_a_limit_or_a_tolerance_that_cannot_be_kept_is_refused(build, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        build()
+
+
+def test_a_number_for_a_workers_limit_is_told_what_a_limit_is(register):
+    register(type("Throttled", (Echo,), {"limit": 10}))
+    assert messages() == ["Throttled: limit must be a Limit(...) or a list of them, not 10."]

@@ -1,0 +1,12 @@
+"""Options that count something."""
+
+
+def check_count(value: object, name: str, least: int = 1) -> None:
+    """`name` is the option to blame if `value` is no whole number, or is below `least`."""
+    if not isinstance(value, int) or value < least:
+        raise ValueError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+
+
+def check_optional_count(value: object, name: str, least: int = 1) -> None:
+    if value is not None:
+        check_count(value, name, least)
