@@ -25,7 +25,10 @@ class Argument:
 
     @property
     def required(self) -> bool:
-        return self._default is dataclasses.MISSING
+        default = self._default
+        if isinstance(default, dataclasses.Field):
+            return default.default is default.default_factory is dataclasses.MISSING
+        return default is dataclasses.MISSING
 
     def default(self) -> Any:
         if not isinstance(self._default, dataclasses.Field):

@@ -188,6 +188,14 @@ def test_a_missing_unknown_or_wrong_argument_is_named(given, message):
         Arguments(**given)
 
 
+def test_a_field_without_a_default_is_required():
+    class Described(Workflow):
+        size: int = field(metadata={"unit": "rows"})
+
+    with pytest.raises(PayloadError, match="Described needs the argument 'size'"):
+        Described()
+
+
 def test_arguments_are_keyword_only_immutable_and_have_defaults():
     flow = Arguments(paths=["a"])
     assert (flow.as_of, flow.tags) == (None, [])
