@@ -36,9 +36,9 @@ class Severity(StrEnum):
 RETRIABLE = frozenset({ErrorCategory.TIMEOUT, ErrorCategory.NETWORK, ErrorCategory.RESOURCE})
 EXPECTED = frozenset({ErrorCategory.VALIDATION, ErrorCategory.BUSINESS})
 
-Verdict = tuple[ErrorCategory, Severity]
+Classification = tuple[ErrorCategory, Severity]
 # A rule looks at the exception itself; None passes it on to the next class of its MRO.
-Rule = Callable[[Any], Verdict | None]
+Rule = Callable[[Any], Classification | None]
 
 _rules: dict[type | str, Rule] = {}
 
@@ -62,8 +62,8 @@ def register_error(
     without importing it. Call this where child processes run it too, such as in `workers.py`.
     """
     category = ErrorCategory(category)
-    verdict = (category, Severity(severity) if severity else default_severity(category))
-    register_rule(cls, lambda error: verdict)
+    classification = (category, Severity(severity) if severity else default_severity(category))
+    register_rule(cls, lambda error: classification)
 
 
 def register_rule(cls: type[BaseException] | str, rule: Rule) -> None:
@@ -73,7 +73,7 @@ def register_rule(cls: type[BaseException] | str, rule: Rule) -> None:
         _rules[cls] = rule
 
 
-def classify(error: BaseException) -> Verdict:
+def classify(error: BaseException) -> Classification:
     """Judge by the nearest known class of `error`, and failing that by its causes."""
     seen: set[int] = set()
     current: BaseException | None = error
@@ -82,13 +82,13 @@ def classify(error: BaseException) -> Verdict:
         for cls in type(current).__mro__:
             package = str(cls.__module__).partition(".")[0]
             rule = _rules.get(cls) or _rules.get(f"{package}.{cls.__name__}")
-            if rule and (verdict := rule(current)):
-                return verdict
+            if rule and (classification := rule(current)):
+                return classification
         current = current.__cause__
     return _UNKNOWN
 
 
-def _by_errno(error: OSError) -> Verdict:
+def _by_errno(error: OSError) -> Classification:
     if error.errno in (errno.ETIMEDOUT, errno.EHOSTUNREACH, errno.ENETUNREACH, errno.ENETDOWN):
         return _NETWORK
     if error.errno == errno.ENOMEM:
@@ -98,30 +98,30 @@ def _by_errno(error: OSError) -> Verdict:
     return ErrorCategory.SYSTEM, Severity.ERROR
 
 
-def _timeout(error: TimeoutError) -> Verdict:
+def _timeout(error: TimeoutError) -> Classification:
     # Python raises ETIMEDOUT, a connection that was never answered, as TimeoutError too.
     return _NETWORK if error.errno == errno.ETIMEDOUT else (ErrorCategory.TIMEOUT, Severity.ERROR)
 
 
-def _by_status(status: object) -> Verdict:
+def _by_status(status: object) -> Classification:
     passing = isinstance(status, int) and (status in (408, 429) or status >= 500)
     return _NETWORK if passing else _UNKNOWN
 
 
-def _by_response(error: Any) -> Verdict:
+def _by_response(error: Any) -> Classification:
     return _by_status(getattr(error.response, "status_code", None))
 
 
-def _by_aws_response(error: Any) -> Verdict:
+def _by_aws_response(error: Any) -> Classification:
     return _by_status(error.response.get("ResponseMetadata", {}).get("HTTPStatusCode"))
 
 
-def _sqlite(error: Exception) -> Verdict | None:
+def _sqlite(error: Exception) -> Classification | None:
     name = getattr(error, "sqlite_errorname", "")
     return _RESOURCE if name.startswith(("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_FULL")) else None
 
 
-def _postgresql(error: Any) -> Verdict | None:
+def _postgresql(error: Any) -> Classification | None:
     # The driver's own errors, such as a closed connection, have no SQLSTATE.
     state = error.sqlstate or "08"
     if state.startswith(("08", "57P")):

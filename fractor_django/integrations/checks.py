@@ -1,6 +1,5 @@
 """System checks of the integrations' settings, and of declared schedules."""
 
-from importlib.util import find_spec
 from typing import Any
 
 from django.apps import apps
@@ -12,11 +11,6 @@ from fractor_django.conf import config
 
 from . import configured
 from .schedules.declared import declarations
-
-
-def has_tasks_api() -> bool:
-    """Whether Django has the Tasks API, by itself or through django-tasks."""
-    return apps.is_installed("django_tasks") or find_spec("django.tasks") is not None
 
 
 def check_schedules(**_: Any) -> list[CheckMessage]:
@@ -58,7 +52,7 @@ def check_django_q(**_: Any) -> list[CheckMessage]:
 
 def check_tasks(**_: Any) -> list[CheckMessage]:
     """Our backend in `TASKS` has a Tasks API to serve."""
-    if configured.task_aliases() and not has_tasks_api():
+    if configured.task_aliases() and not configured.has_tasks_api():
         message = (
             "Before Django 6.0, TASKS needs django-tasks. Install fractor-django[tasks], "
             "and add 'django_tasks' to INSTALLED_APPS."

@@ -1,5 +1,7 @@
 """Which integrations the settings ask for. Asking imports none of their libraries."""
 
+from importlib.util import find_spec
+
 from django.apps import apps
 from django.conf import settings
 
@@ -27,6 +29,11 @@ def broker_is_ours() -> bool:
 def cluster_queues() -> list[str]:
     """The queues that a django-q2 cluster is to work."""
     return [name for name, queue in config().queues.items() if queue.engine == "django_q"]
+
+
+def has_tasks_api() -> bool:
+    """Whether Django has the Tasks API, by itself or through django-tasks."""
+    return apps.is_installed("django_tasks") or find_spec("django.tasks") is not None
 
 
 def task_aliases() -> list[str]:

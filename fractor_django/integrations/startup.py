@@ -22,7 +22,7 @@ def start() -> None:
                 _load("django_q.task").start()
             elif configured.cluster_queues():
                 _load("django_q.cluster").start()
-    if configured.task_aliases() and checks.has_tasks_api():
+    if configured.task_aliases() and configured.has_tasks_api():
         for alias in configured.task_aliases():
             with suppress(ImproperlyConfigured):
                 _load("tasks.runner").worker_for(alias)

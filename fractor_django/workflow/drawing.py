@@ -5,18 +5,6 @@ import json
 from .graph import Graph, Node
 
 
-def traits(node: Node) -> list[str]:
-    """A few words on what kind of job it is."""
-    words = ["map"] if node.each else []
-    if node.serial:
-        words.append("in order")
-    if node.concurrency:
-        words.append(f"{node.concurrency} at once")
-    if node.child:
-        words.append(f"runs {node.child}")
-    return words
-
-
 def to_mermaid(graph: Graph) -> str:
     # Ids are prefixed because Mermaid reserves words such as "end".
     lines = ["flowchart TD"]
@@ -46,7 +34,13 @@ def to_dot(graph: Graph, title: str) -> str:
 
 
 def _label(node: Node) -> str:
-    words = traits(node)
+    words = ["map"] if node.each else []
+    if node.serial:
+        words.append("in order")
+    if node.concurrency:
+        words.append(f"{node.concurrency} at once")
+    if node.child:
+        words.append(f"runs {node.child}")
     return f"{node.name} ({', '.join(words)})" if words else node.name
 
 

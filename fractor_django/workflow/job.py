@@ -1,4 +1,4 @@
-"""`job(...)`: one step of a workflow, as it is declared."""
+"""`job(...)`: one job of a workflow, as it is declared."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypedDict, Unpack, overload
@@ -24,7 +24,7 @@ V = TypeVar("V")
 
 
 class Job(Generic[T]):
-    """A step of a workflow. `T` is the type of its output."""
+    """A job of a workflow, as `job()` returns it. `T` is the type of its output."""
 
     def __init__(self, target: Any, options: dict[str, Any]) -> None:
         self.target = target

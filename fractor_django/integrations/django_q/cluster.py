@@ -24,6 +24,7 @@ from fractor_django.store.claim import Claimant
 from fractor_django.store.connect import database
 from fractor_django.store.database import Database, readied_listeners
 from fractor_django.store.exclusive import exclusively
+from fractor_django.workflow.states import ItemState
 
 logger = logging.getLogger("fractor_django")
 
@@ -87,12 +88,12 @@ def _needs_a_burst(queue: str) -> bool:
     if not supervisors.has_work(database(), Claimant(0), [queue]):
         return False
     items = WorkItem.objects.filter(queue=queue)
-    if items.filter(state="ready").exists():
+    if items.filter(state=ItemState.READY).exists():
         return True
     if _is_served(queue):
         return False
     wait = timers.seconds_until_due(database())
-    orphaned = items.filter(state="running").exists()
+    orphaned = items.filter(state=ItemState.RUNNING).exists()
     return orphaned or (wait is not None and wait < _burst_seconds())
 
 
