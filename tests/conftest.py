@@ -1,9 +1,11 @@
 import uuid
+from copy import copy
 
 import pytest
 from django.db import connection
 
 from fractor_django.models import SupervisorState
+from fractor_django.registry import registry
 from tests.processes import Command, until
 
 
@@ -11,6 +13,14 @@ from tests.processes import Command, until
 def topic():
     """A name of this test's own, for traces, keys and queues."""
     return uuid.uuid4().hex
+
+
+@pytest.fixture
+def own_registry(monkeypatch):
+    """The registry, which forgets after the test what the test has registered."""
+    for name, table in vars(registry).items():
+        monkeypatch.setattr(registry, name, copy(table))
+    return registry
 
 
 @pytest.fixture

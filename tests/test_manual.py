@@ -11,7 +11,6 @@ import pytest
 
 import fractor_django
 from fractor_django.conf import PoolSettings, QueueSettings, Settings
-from fractor_django.registry import registry
 from fractor_django.testing import drain
 
 ROOT = Path(__file__).parent.parent
@@ -22,13 +21,11 @@ def python_blocks(page):
     return re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
 
 
-def test_the_readmes_first_workflow_runs(db, tmp_path, monkeypatch):
+def test_the_readmes_first_workflow_runs(db, tmp_path, monkeypatch, own_registry):
     module = types.ModuleType("readme")
     monkeypatch.setitem(sys.modules, "readme", module)
-    for table, value in vars(registry).items():
-        monkeypatch.setattr(registry, table, value.copy())
     exec(python_blocks("README.md")[0], vars(module))
-    registry.register(module.WordCount, "readme")
+    own_registry.register(module.WordCount, "readme")
     (tmp_path / "a").write_text("one two three")
     run = module.WordCount(paths=[str(tmp_path / "a")] * 2).enqueue()
     drain()

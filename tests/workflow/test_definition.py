@@ -1,6 +1,5 @@
 import pickle
 from collections.abc import Iterator
-from copy import copy
 from dataclasses import FrozenInstanceError, field
 from datetime import date
 
@@ -109,10 +108,8 @@ FAULTS = {
 
 
 @pytest.fixture
-def register(monkeypatch):
-    for name, table in vars(registry).items():
-        monkeypatch.setattr(registry, name, copy(table))
-    return lambda cls: registry.register(cls, "test")
+def register(own_registry):
+    return lambda cls: own_registry.register(cls, "test")
 
 
 def messages():
