@@ -8,9 +8,11 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import DEFAULT_DB_ALIAS, connections
 
 from .conf import config
+from .core.ignored import ignored_on_worker
 from .registry import registry
 from .store.connect import DIALECTS, unsupported
 from .store.sqlite import MINIMUM_VERSION
+from .workflow.meta import ignored_on_workflow
 
 
 def check_settings(**_: Any) -> list[CheckMessage]:
@@ -38,6 +40,15 @@ def check_definitions(**_: Any) -> list[CheckMessage]:
     return [Error(str(fault), obj=cls, id="fractor.E004") for cls, fault in registry.faults.items()]
 
 
+def check_ignored_options(**_: Any) -> list[CheckMessage]:
+    routines = registry.routines.values()
+    # A job's worker need not be registered by itself.
+    workers = dict.fromkeys(cls for each in routines for cls in (each.worker, each.fallback) if cls)
+    found: dict[type, list[str]] = {cls: ignored_on_worker(cls) for cls in workers}
+    found |= {each.cls: ignored_on_workflow(each.cls) for each in registry.workflows.values()}
+    return [Warning(text, obj=cls, id="fractor.W002") for cls in found for text in found[cls]]
+
+
 def _database_problem(connection: Any) -> str | None:
     if connection.vendor not in DIALECTS:
         return unsupported(connection.alias, connection.vendor)
@@ -48,4 +59,4 @@ def _database_problem(connection: Any) -> str | None:
     return None
 
 
-ALL = [check_settings, check_definitions]
+ALL = [check_settings, check_definitions, check_ignored_options]

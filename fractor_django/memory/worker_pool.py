@@ -1,5 +1,6 @@
 """Says which worker runs on how many processes."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from fractor_django.core.counts import check_count, check_optional_count
 from fractor_django.core.durations import optional_seconds
 from fractor_django.core.exceptions import DefinitionError
+from fractor_django.core.ignored import ignored_on_worker
 from fractor_django.core.retry import Retry
 from fractor_django.core.worker import Worker
 
@@ -44,3 +46,6 @@ class WorkerPool:
         if not isinstance(worker.retry, Retry | None):
             raise DefinitionError(f"{worker.__name__}.retry must be a Retry, not {worker.retry!r}.")
         optional_seconds(worker.timeout, f"{worker.__name__}.timeout")
+        for warning in ignored_on_worker(worker):
+            # Past this method and the dataclass's `__init__`, to the line that made the pool.
+            warnings.warn(warning, stacklevel=3)

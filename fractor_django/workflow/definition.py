@@ -18,11 +18,10 @@ from fractor_django.core.work import Priority
 from .arguments import arguments_of
 from .graph import Graph, Node
 from .job import Job, name_of
+from .meta import read_meta
 from .resolve import resolve_job
 from .routine import Routine
 from .states import HOOKS
-
-_META = ("name", "queue", "priority", "schedules", "dead_letter_max_size")
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +76,7 @@ def _define(cls: type) -> Definition:
         routines[hook] = Routine(
             f"{cls.__name__}.{hook}", signature, method=getattr(cls, hook), workflow=cls
         )
-    meta = _meta(cls)
+    meta = read_meta(cls)
     check_optional_count(meta.get("dead_letter_max_size"), "Meta.dead_letter_max_size", least=0)
     return Definition(
         cls,
@@ -128,12 +127,3 @@ def _in_order(needs: dict[str, tuple[str, ...]]) -> Iterable[str]:
     except CycleError as error:
         cycle = " -> ".join(error.args[1])
         raise DefinitionError(f"its jobs form a cycle: {cycle}. Remove one need.") from None
-
-
-def _meta(cls: type) -> dict[str, Any]:
-    declared = getattr(cls, "Meta", None)
-    names = [name for name in dir(declared) if not name.startswith("_")]
-    for name in names:
-        if name not in _META:
-            raise DefinitionError(f"Meta has no option {name!r}. It takes: {', '.join(_META)}.")
-    return {name: getattr(declared, name) for name in names if getattr(declared, name) is not None}
