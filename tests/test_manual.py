@@ -114,6 +114,7 @@ Supervisor([WorkerPool(Plain, processes=2)]).add_work_items(Work(n) for n in ran
 Plain.enqueue("one")  # wrong
 Plain.enqueue_many(["one"])  # wrong
 Typed(path=1)  # wrong
+Typed.enqueue(path="a")  # wrong
 Typed(paht="a", path="a")  # wrong
 """
 

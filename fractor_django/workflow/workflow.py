@@ -1,7 +1,7 @@
 """The class that users write a workflow as."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import FrozenInstanceError
 from typing import TYPE_CHECKING, Any, ClassVar, Self, Unpack, dataclass_transform
@@ -17,10 +17,9 @@ from .arguments import decode_arguments, encode_arguments, with_defaults
 from .definition import define
 from .drawing import to_dot, to_mermaid
 from .job import Job
+from .on_instance import on_instance
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
     from fractor_django.models import WorkflowRun
 
 
@@ -50,11 +49,13 @@ class Workflow(metaclass=_WorkflowType):
         vars(self).update(with_defaults(type(self), arguments))
         object.__setattr__(self, "_stored", encode_arguments(type(self), vars(self)))
 
+    @on_instance
     def enqueue(self, **options: Unpack[EnqueueOptions]) -> "WorkflowRun":
         """Start a run, as part of the caller's transaction."""
         run: WorkflowRun = backend().start_run(self, options)
         return run
 
+    @on_instance
     async def aenqueue(self, **options: Unpack[EnqueueOptions]) -> "WorkflowRun":
         """`enqueue`, for async code."""
         return await sync_to_async(self.enqueue)(**options)
@@ -64,6 +65,7 @@ class Workflow(metaclass=_WorkflowType):
         """Start a run per instance, all or nothing, and return their count."""
         return backend().start_runs(cls, workflows, options)
 
+    @on_instance
     def run(
         self,
         *,
