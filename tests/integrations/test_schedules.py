@@ -4,6 +4,7 @@ from datetime import date, datetime, timedelta
 import pytest
 from django.core.management import call_command
 from django.core.management.base import SystemCheckError
+from django.db import connection
 from django.utils import timezone
 from django_q.models import Schedule
 from django_q.scheduler import scheduler as django_q_scheduler
@@ -240,6 +241,25 @@ def test_a_declared_schedule_without_django_q_is_a_check_error(start, settings):
     check = start("check", INSTALLED_APPS=[*apps, SITE])
     assert check.wait() == 1
     assert "Add 'django_q' to INSTALLED_APPS, for the schedules of site.Night" in check.output
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_worker_asks_for_django_qs_migrations_and_fires_once_they_are_applied(
+    start_worker, with_django_q
+):
+    def rename(old, new):
+        with connection.cursor() as cursor:
+            cursor.execute(f"ALTER TABLE {old} RENAME TO {new}")
+
+    operator_row("sample.Double", args="21", next_run=timezone.now())
+    rename("django_q_schedule", "unmigrated")
+    try:
+        worker = start_worker("--processes", 1, **with_django_q)
+        until(lambda: "Could not fire schedules" in worker.output)
+        assert "lacks its tables. Run `manage.py migrate`." in worker.output
+    finally:
+        rename("unmigrated", "django_q_schedule")
+    until(lambda: results("sample.Double") == [42])
 
 
 @pytest.mark.django_db(transaction=True)

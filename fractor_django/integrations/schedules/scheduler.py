@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from time import monotonic
 from typing import Any
 
+from django.core.exceptions import ImproperlyConfigured
 from django.db import InterfaceError, OperationalError, router
 from django.utils import timezone
 from django_q.conf import Conf
@@ -58,6 +59,7 @@ class Scheduler:
         """Fire what is due. True if some is left, so that the other chores get their turns."""
         now, fired = database_time(), 0
         if not self._synced:
+            _require_table()
             self._sync(now)
             self._synced = True
         self._resting = {key: at for key, at in self._resting.items() if at > monotonic()}
@@ -135,6 +137,14 @@ def _move_on(row: Schedule, following: datetime | None, started: object) -> None
 def _is_known(name: str) -> bool:
     """Whether a running supervisor has the worker or the workflow of that name."""
     return any(name in (routine, routine.rpartition(".")[0]) for routine in known_names(database()))
+
+
+def _require_table() -> None:
+    if Schedule._meta.db_table not in database().connection.introspection.table_names():
+        raise ImproperlyConfigured(
+            "django_q is in INSTALLED_APPS, but the database lacks its tables. "
+            "Run `manage.py migrate`."
+        )
 
 
 def _table() -> Any:
