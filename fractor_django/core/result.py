@@ -70,14 +70,17 @@ class WorkResult(Generic[ResultT]):
 
     @property
     def error_context(self) -> dict[str, Any]:
+        """The details that came with the error; empty for a success."""
         return self._context or {}
 
     @property
     def success(self) -> bool:
+        """Whether it holds a value."""
         return self.error is None
 
     @property
     def failure(self) -> bool:
+        """Whether it holds an error."""
         return self.error is not None
 
     @property
@@ -87,6 +90,7 @@ class WorkResult(Generic[ResultT]):
 
     @property
     def critical(self) -> bool:
+        """Whether the error's severity is `critical`."""
         return self.error_severity is Severity.CRITICAL
 
     @property

@@ -49,11 +49,13 @@ class Failure(EngineModel):
 
     @property
     def error_context(self) -> dict[str, Any]:
+        """The details that came with the error."""
         context: dict[str, Any] = json.loads(self.context_json)
         return context
 
     @property
     def retriable(self) -> bool:
+        """Whether the error is of a kind that tends to pass: timeout, network or resource."""
         return self.error_category in RETRIABLE
 
     def as_result(self) -> WorkResult[Any]:

@@ -184,6 +184,7 @@ class WorkItem(EngineModel):
 
     @property
     def finished(self) -> bool:
+        """Whether it had succeeded, died or been cancelled when the row was loaded."""
         return self.state in ITEM_ENDS
 
     @property
@@ -238,6 +239,7 @@ class DeadLetterQuerySet(EngineQuerySet["DeadLetter"]):
         return backend().discard(self)
 
     def dead(self) -> Self:
+        """Those that are dead now."""
         return self.filter(state=ItemState.DEAD)
 
 
@@ -267,14 +269,17 @@ class DeadLetter(WorkItem):
 
     @property
     def error_class(self) -> str | None:
+        """The name of the exception's class, or `None` where the error was text."""
         return self.failure.error_class
 
     @property
     def error_message(self) -> str:
+        """The text of the error that made it dead."""
         return self.failure.error_message
 
     @property
     def error_context(self) -> dict[str, Any]:
+        """The details that came with that error."""
         return self.failure.error_context
 
     def replay(self, input: Any = _UNCHANGED) -> int:

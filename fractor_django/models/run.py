@@ -118,10 +118,12 @@ class WorkflowRun(EngineModel):
 
     @property
     def finished(self) -> bool:
+        """Whether it had succeeded, failed or been cancelled when the row was loaded."""
         return self.state in RUN_ENDS
 
     @property
     def graph(self) -> Graph:
+        """Its jobs and their dependencies, as they were when it started."""
         return load_graph(self.graph_json)
 
     @property
