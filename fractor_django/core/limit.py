@@ -59,6 +59,7 @@ class Limit:
         self._starts_per_period()
 
     def terms_for(self, input: object) -> Terms:
+        """This limit as it binds the item with that input."""
         key = str(self.key(input)) if callable(self.key) else self.key
         breaker = self.breaker
         return Terms(

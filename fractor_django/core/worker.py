@@ -27,13 +27,21 @@ class Worker(Generic[InputT, OutputT]):
     An instance lives as long as its slot, so `__init__` can hold a model or a client.
     """
 
+    #: The stored name. Default: `app_label.ClassName`.
     name: ClassVar[str | None] = None
+    #: Default: its run's queue, else `"default"`.
     queue: ClassVar[str | None] = None
+    #: Default: its run's priority, else `NORMAL`.
     priority: ClassVar[Priority | None] = None
+    #: Default: one attempt in memory, and five for a durable job's retriable errors.
     retry: ClassVar[Retry | None] = None
+    #: For each attempt. The process is killed when it passes.
     timeout: ClassVar[Duration | None] = None
+    #: Shared by everything with the same key, over all hosts.
     limit: ClassVar[Limits | None] = None
+    #: Whether its writes to the queue's database commit with its outcome, exactly once.
     atomic: ClassVar[bool] = False
+    #: When supervisors enqueue it by themselves.
     schedules: ClassVar[Sequence[Cron]] = ()
 
     def process(

@@ -28,6 +28,7 @@ class Tolerate:
             object.__setattr__(self, "on", error_kinds(self.on))
 
     def covers(self, result: WorkResult[Any]) -> bool:
+        """Whether an element may die of that kind of error, within `count` and `ratio`."""
         if self.on is not None:
             return matches(result, self.on)
         return result.error_category in EXPECTED or not (result.raised or result.retriable)
