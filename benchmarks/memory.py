@@ -5,6 +5,7 @@ processes, its default settings, and is warm; start-up is a row of its own.
 """
 
 import argparse
+import gc
 import multiprocessing
 import os
 import statistics
@@ -105,6 +106,8 @@ LOADS = {
 
 def measure(pool: str, inputs: list[float]) -> tuple[float, float]:
     """Seconds until a new pool's first results, and then seconds for `inputs`."""
+    # Or this pool would pay for collecting the garbage of the one before it.
+    gc.collect()
     began = time.perf_counter()
     with POOLS[pool]() as run:
         run([0.0] * PROCESSES)
@@ -176,7 +179,7 @@ def main(arguments: Sequence[str] = ()) -> None:
     """Print the table, then the figures of streaming and of an idle server."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pools", nargs="+", choices=POOLS, default=list(POOLS))
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--stream", type=int, default=10_000_000, help="items to stream")
     options = parser.parse_args(arguments)
     compare(options.pools, options.rounds)
