@@ -15,6 +15,7 @@ from fractor_django.models import WorkflowRun, WorkItem
 from fractor_django.registry import registry
 from fractor_django.store.connect import database
 from fractor_django.store.outcomes import Claim
+from fractor_django.store.reads import Reads
 from fractor_django.store.views import RunView, StoredRun
 from fractor_django.workflow.states import ITEM_ENDS, RUN_ENDS, ItemState, Kind
 
@@ -69,7 +70,7 @@ def item_input(item: WorkItem) -> Any:
     # A job outside a map stores no input: it is worked out from its run.
     facts = {name: getattr(item, name) for name in Claim._fields}
     view = RunView(StoredRun.load(item.run_id), routine.job)
-    return JobContext(Claim(**facts), routine, view).work_input()
+    return JobContext(Claim(**facts), routine, view, Reads()).work_input()
 
 
 def item_result(item: WorkItem) -> WorkResult[Any]:

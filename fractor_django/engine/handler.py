@@ -10,8 +10,10 @@ from django.db.transaction import TransactionManagementError
 
 from fractor_django.core.attempt import raised
 from fractor_django.pool.child import Channel, Handler
+from fractor_django.pool.inheritance import drop_broken_connections
 from fractor_django.store.connect import database
 from fractor_django.store.outcomes import Claim, Detour
+from fractor_django.store.reads import Reads
 
 from .logs import log_to_stderr
 from .performer import Performer
@@ -33,19 +35,20 @@ class DurableHandler(Handler):
     def __init__(self, channel: Channel, log_level: int | None = None) -> None:
         self._channel = channel
         self._performer = Performer(channel.set_clock)
-        self._idle_since: float | None = monotonic()
+        self._idle_since = monotonic()
         self._spoilt = False
         self._connection = database().connection
         if log_level is not None:
             log_to_stderr(log_level)
 
+    def begin_chunk(self, payloads: list[Any]) -> None:
+        if monotonic() - self._idle_since > IDLE_SECONDS:
+            drop_broken_connections(check_all=True)
+        self._performer.sharing = len(payloads) > 1
+        self._performer.reads = Reads(payloads)
+
     def run(self, payload: Any) -> str | bytes:
         performer, claim = self._performer, _new(Claim, payload)
-        if self._idle_since is not None:
-            if monotonic() - self._idle_since > IDLE_SECONDS:
-                _drop_broken_connections(check_all=True)
-            self._idle_since = None
-            performer.sharing = self._channel.chunked
         connection = self._connection
         if performer.transaction and connection.needs_rollback:
             # An earlier job broke the shared transaction. This one is held, and so runs again.
@@ -65,7 +68,7 @@ class DurableHandler(Handler):
         if type(outcome) is str:
             return outcome
         if performer.transaction is None:
-            _drop_broken_connections()
+            drop_broken_connections()
         return encode_detour(outcome)
 
     def end_chunk(self) -> bool:
@@ -75,7 +78,7 @@ class DurableHandler(Handler):
         except Exception as error:
             logger.debug("A shared transaction failed, so its jobs run one by one: %s", error)
             committed = False
-            _drop_broken_connections()
+            drop_broken_connections()
         self._channel.holding = False
         self._idle_since = monotonic()
         return committed
@@ -92,12 +95,3 @@ def _abandon_transaction(connection: Any) -> None:
     connection.in_atomic_block = False
     connection.close()
     raise TransactionManagementError("The job left a transaction open, which was rolled back.")
-
-
-def _drop_broken_connections(check_all: bool = False) -> None:
-    """Unlike `close_old_connections`, this keeps a sound connection whatever `CONN_MAX_AGE` is."""
-    for connection in connections.all(initialized_only=True):
-        if connection.connection is not None and (check_all or connection.errors_occurred):
-            if not connection.is_usable():
-                connection.close()
-            connection.errors_occurred = False

@@ -12,6 +12,7 @@ from fractor_django.core.exceptions import ContextError, DefinitionError
 from fractor_django.store import attempts
 from fractor_django.store.connect import database
 from fractor_django.store.outcomes import Claim
+from fractor_django.store.reads import Reads
 from fractor_django.store.sequences import Paged, off_loop
 from fractor_django.store.views import RunView
 from fractor_django.workflow.graph import Node
@@ -26,8 +27,8 @@ class JobContext(Context):
     _asked_at = _told_at = 0.0
     _cancelled = False
 
-    def __init__(self, claim: Claim, routine: Routine, view: RunView | None) -> None:
-        self.claim, self.routine, self._view = claim, routine, view
+    def __init__(self, claim: Claim, routine: Routine, view: RunView | None, reads: Reads) -> None:
+        self.claim, self.routine, self._view, self.reads = claim, routine, view, reads
 
     @property
     def attempt(self) -> int:  # type: ignore[override]
@@ -104,7 +105,10 @@ class JobContext(Context):
             )
 
     def stored_input(self) -> Any:
-        text = self.claim.input_json or self._read("input_json")
+        # One that the claim left out is large, so it is read on its own.
+        text = self.claim.input_json or Reads().of_item(
+            attempts.read_column, self.claim.id, "input_json"
+        )
         return self.routine.input_codec.decode(text, self.routine.input_label)
 
     def work_input(self) -> Any:
@@ -145,7 +149,7 @@ class JobContext(Context):
             )
 
     def _read(self, column: str) -> Any:
-        return off_loop(lambda: attempts.read_column(database(), self.claim, column))
+        return self.reads.of_item(attempts.read_column, self.claim.id, column)
 
     def _write(self, column: str, text: str) -> None:
         # In an atomic job nobody could see it before the end, and a failure would undo it.

@@ -19,6 +19,7 @@ from fractor_django.registry import registry
 from fractor_django.store.attempts import Superseded
 from fractor_django.store.limits import encode_limits
 from fractor_django.store.outcomes import Claim, Keyed, Outcome, Postponed, Released
+from fractor_django.store.reads import Reads
 from fractor_django.store.views import RunView, StoredRun
 from fractor_django.workflow.routine import Routine
 
@@ -47,9 +48,11 @@ class Performer:
         self.commit_seconds = 0.0
         #: What the last failed attempt gave.
         self.last_failure: WorkResult[Any] | None = None
+        #: Shared by the claims of one batch.
+        self.reads = Reads()
         self._caller = Caller(set_clock)
         self._fuse = Fuse()
-        self._stored_run = lru_cache(maxsize=8)(StoredRun.load)
+        self._stored_run = lru_cache(maxsize=8)(lambda run_id: StoredRun.load(run_id, self.reads))
         self._views: dict[tuple[int, str], RunView] = {}
 
     def perform(self, claim: Claim) -> Outcome:
@@ -64,7 +67,7 @@ class Performer:
             view = self._view(claim.run_id, routine) if claim.run_id else None
         except (OperationalError, InterfaceError):
             return _DATABASE_AWAY
-        ctx = JobContext(claim, routine, view)
+        ctx = JobContext(claim, routine, view, self.reads)
         token = active_context.set(ctx)
         try:
             outcome = self._perform(ctx)
@@ -77,6 +80,7 @@ class Performer:
     def end_batch(self) -> None:
         """Commit what atomic jobs have shared. If this raises, none of their results stands."""
         self._views.clear()
+        self.reads = Reads()
         transaction, self.transaction = self.transaction, None
         if transaction:
             transaction.commit()
@@ -147,5 +151,5 @@ class Performer:
     def _view(self, run_id: int, routine: Routine) -> RunView:
         key = run_id, routine.label
         if key not in self._views:
-            self._views[key] = RunView(self._stored_run(run_id), routine.job)
+            self._views[key] = RunView(self._stored_run(run_id), routine.job, self.reads)
         return self._views[key]

@@ -704,7 +704,7 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="jobrun",
-            index=models.Index(fields=["run"], name="fractor_job_of_run"),
+            index=models.Index(fields=["run", "name"], name="fractor_job_of_run"),
         ),
         migrations.AddIndex(
             model_name="workitem",

@@ -59,7 +59,7 @@ class JobRun(EngineModel):
 
     class Meta(EngineModel.Meta):
         db_table = "fractor_job"
-        indexes = [models.Index(name="fractor_job_of_run", fields=["run"])]
+        indexes = [models.Index(name="fractor_job_of_run", fields=["run", "name"])]
 
     def __str__(self) -> str:
         return self.name

@@ -49,8 +49,6 @@ class Channel:
         self._number = wire.BELL.pack(ends.number)
         self.boundary = ends.boundary
         os.set_blocking(self._results, False)
-        #: Whether the chunk in hand has more than one task.
-        self.chunked = False
         #: While true, results count only if `Handler.end_chunk` returns true.
         self.holding = False
         self.started = 0.0
@@ -88,6 +86,9 @@ class Channel:
 
 class Handler:
     """Runs the tasks of one slot. A supervisor subclasses it."""
+
+    def begin_chunk(self, payloads: list[Any]) -> None:
+        """These are about to be run, unless the pool takes some back."""
 
     def run(self, payload: Any) -> Any:
         """Return the task's outcome. It must not raise."""
@@ -158,8 +159,8 @@ def _serve(factory: HandlerFactory, ends: SlotEnds, inbox: BinaryIO, channel: Ch
 def _run_chunk(handler: Handler, payloads: list[Any], tickets: Semaphore, channel: Channel) -> None:
     run, take_ticket, write, dumps = handler.run, tickets.acquire, channel.write, marshal.dumps
     boundary, version = channel.boundary, wire.VERSION
-    channel.chunked = len(payloads) > 1
     channel.started = monotonic()
+    handler.begin_chunk(payloads)
     for payload in payloads:
         if not take_ticket(False):
             break

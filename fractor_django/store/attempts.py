@@ -1,10 +1,13 @@
-"""What a running attempt writes on its own item. Each write is guarded by its claim."""
+"""What a running attempt reads and writes on its own item. Each write is guarded by its claim."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from .database import RUNNING, Database
 from .enqueue import in_pages
 from .outcomes import Claim
+from .reads import own_or_small
+from .sequences import query
 
 PAGE_VALUES = 1000
 _OWN_ROW = f"id = ? AND claim = ? AND {RUNNING}"
@@ -14,8 +17,11 @@ class Superseded(Exception):
     """The item has been given to another attempt, so this one's writes must not count."""
 
 
-def read_column(db: Database, claim: Claim, column: str) -> object:
-    return db.value(f"SELECT {column} FROM fractor_item WHERE id = ?{{often}}", claim.id)
+def read_column(own: int, item_ids: list[int], column: str) -> dict[int, Any]:
+    """A loader for `Reads`."""
+    wanted = own_or_small("id", f"CAST({column} AS text)")
+    sql = f"SELECT id, {column} FROM fractor_item WHERE id {{in_ids}} AND {wanted}{{often}}"
+    return dict(query(sql, item_ids, own))
 
 
 def write_column(db: Database, claim: Claim, column: str, text: str) -> None:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import msgspec
 
-# A larger input is left out of the claim, and the child reads it. This bounds a claim's memory.
+# A longer value is left out of a claim or a page, and is read on its own. This bounds their memory.
 INLINE_CHARACTERS = 16_384
 
 

@@ -17,13 +17,12 @@ from fractor_django.models import DeadLetter
 
 from .connect import database
 from .fanout import SUCCESSES_OF_JOB
+from .outcomes import INLINE_CHARACTERS
 
 T = TypeVar("T")
 Decode = Callable[[str], Any]
 
 PAGE = 1000
-# A longer value is read on its own, which bounds a page's memory.
-INLINE = 16_384
 
 
 def off_loop(read: Callable[[], T]) -> T:
@@ -110,7 +109,7 @@ class Successes(Paged):
 
     def _texts(self, columns: tuple[str, ...], skip: int) -> Iterator[Sequence[str]]:
         short = ", ".join(
-            f"CASE WHEN length({name}) <= {INLINE} THEN {name} END" for name in columns
+            f"CASE WHEN length({name}) <= {INLINE_CHARACTERS} THEN {name} END" for name in columns
         )
         whole = f"SELECT {', '.join(columns)} FROM fractor_item WHERE id = ?"
         after, size = "", 16

@@ -14,7 +14,9 @@ from fractor_django.workflow.job import JobName, name_of
 from fractor_django.workflow.states import JobState
 from fractor_django.workflow.workflow import restore
 
-from .sequences import INLINE, DeadElements, Decode, Successes, Yields, off_loop, query
+from .outcomes import INLINE_CHARACTERS
+from .reads import Reads, own_or_small
+from .sequences import DeadElements, Decode, Successes, Yields, off_loop, query
 
 
 class StoredRun(NamedTuple):
@@ -26,9 +28,30 @@ class StoredRun(NamedTuple):
     arguments_json: str
 
     @classmethod
-    def load(cls, run_id: int) -> "StoredRun":
-        sql = "SELECT id, name, graph_json, arguments_json FROM fractor_run WHERE id = ?{often}"
-        return cls._make(query(sql, run_id)[0])
+    def load(cls, run_id: int, reads: Reads | None = None) -> "StoredRun":
+        return (reads or Reads()).of_run(_load_runs, run_id)
+
+
+_RUNS = f"""SELECT id, name, graph_json, arguments_json FROM fractor_run
+            WHERE id {{in_ids}} AND {own_or_small("id", "graph_json || arguments_json")}{{often}}"""
+# The order keeps PostgreSQL on the job's index, even where most of the table is one map's.
+_OUTPUTS = f"""SELECT run_id, state, output FROM (
+        SELECT run_id, state, (
+            SELECT result_json FROM fractor_item AS item
+            WHERE item.job_id = job.id AND kind <> 'plan' AND (item.state = 'succeeded'
+                  OR (job.readable_at IS NOT NULL AND child_run_id IS NOT NULL))
+            ORDER BY item.state, position LIMIT 1) AS output
+        FROM fractor_job AS job WHERE run_id {{in_ids}} AND name = ?) AS outputs
+    WHERE {own_or_small("run_id", "output")}{{often}}"""
+
+
+def _load_runs(own: int, run_ids: list[int]) -> dict[int, StoredRun]:
+    return {row[0]: StoredRun._make(row) for row in query(_RUNS, run_ids, own)}
+
+
+def _load_outputs(own: int, run_ids: list[int], job: str) -> dict[int, tuple[str, str | None]]:
+    """The state and the stored output of that job in each run."""
+    return {run_id: (state, text) for run_id, state, text in query(_OUTPUTS, run_ids, job, own)}
 
 
 class _JobFacts(NamedTuple):
@@ -44,11 +67,13 @@ class RunView:
     are the exception: a map would otherwise decode them once per element.
     """
 
-    def __init__(self, run: StoredRun, reader: str | None = None) -> None:
+    def __init__(
+        self, run: StoredRun, reader: str | None = None, reads: Reads | None = None
+    ) -> None:
         self.run, self.reader = run, reader
         self.graph = load_graph(run.graph_json)
         self.output, self.failures = _Outputs(self), _Failures(self)
-        self._texts: dict[str, str] = {}
+        self._reads = reads or Reads()
         self._large: dict[tuple[str, Any], Any] = {}
 
     @property
@@ -69,32 +94,28 @@ class RunView:
     def read_output(self, job: JobName, fallback_type: Any = Any) -> Any:
         """`fallback_type` is what to decode it as, if the job does not say."""
         name = self._checked(job)
-        node, facts = self.graph.by_name[name], self._jobs[name]
-        if facts.state == JobState.SKIPPED:
-            return [] if node.each or node.yields else None
+        node = self.graph.by_name[name]
         decode = self.child_output if node.child else self._decoder(name, output=True)
         if node.yields or node.each:
+            facts = self._finished(name)
+            if facts.state == JobState.SKIPPED:
+                return []
             sequence = Yields if node.yields else Successes
             return sequence(facts.id, self._decoder(name, output=False), decode)
+        if self._reads.of_run(_load_outputs, self.run.id, name)[0] == JobState.SKIPPED:
+            return None
         if fallback_type is not Any and not node.child and self._output_type(name) is Any:
             decode = codec_for(fallback_type).decode
         return self._decoded((name, fallback_type), self.output_text(name), decode)
 
     def output_text(self, name: str) -> str:
         """The stored output of a job that is no map."""
-        if self._jobs[name].state == JobState.SKIPPED:
+        state, text = self._reads.of_run(_load_outputs, self.run.id, name)
+        if state == JobState.SKIPPED:
             return "null"
-        if name not in self._texts:
-            rows = query(
-                """SELECT result_json FROM fractor_item
-                   WHERE job_id = ? AND kind <> 'plan'
-                     AND (state = 'succeeded' OR (? AND child_run_id IS NOT NULL)){often}""",
-                *(self._jobs[name].id, bool(self._jobs[name].readable)),
-            )
-            if not rows:
-                raise ContextError(f"Job {name!r} has no output: it is {self._jobs[name].state}.")
-            self._texts[name] = rows[0][0]
-        return self._texts[name]
+        if text is None:
+            raise ContextError(f"Job {name!r} has no output: it is {state}.")
+        return text
 
     def child_output(self, text: str) -> "_Outputs":
         """The item that waits for a child run has that run's id as its result."""
@@ -102,7 +123,7 @@ class RunView:
 
     def read_failures(self, jobs: Collection[JobName]) -> Sequence[WorkResult[Any]]:
         names = map(self._checked, jobs)
-        return DeadElements({self._jobs[n].id: self._decoder(n, output=False) for n in names})
+        return DeadElements({self._finished(n).id: self._decoder(n, output=False) for n in names})
 
     def finished_jobs(self) -> list[str]:
         return [name for name in self.visible if self._jobs[name].readable]
@@ -118,19 +139,22 @@ class RunView:
         if name not in self.graph.by_name:
             known = ", ".join(self.graph.by_name)
             raise ContextError(f"{self.run.name} has no job {name!r}. Its jobs are: {known}.")
-        if self.reader is None:
+        if self.reader is None or name in self.graph.by_name[self.reader].needs:
             return name
         if name not in self.visible:
             raise ContextError(
                 f"Job {self.reader!r} read {name!r}, which it does not need. "
                 f"Add {name!r} to the needs= of {self.reader!r}."
             )
-        if not self._jobs[name].readable:
+        return name
+
+    def _finished(self, name: str) -> _JobFacts:
+        if self.reader is not None and not self._jobs[name].readable:
             raise ContextError(
                 f"Job {self.reader!r} read {name!r}, which has not finished: its elements are "
                 "still streaming in. Use ctx.each_value, or read it from a later job with needs=."
             )
-        return name
+        return self._jobs[name]
 
     def _output_type(self, name: str) -> Any:
         routine = registry.routines.get(f"{self.run.name}.{name}")
@@ -148,7 +172,7 @@ class RunView:
         if key in self._large:
             return self._large[key]
         value = off_loop(lambda: decode(text))
-        if len(text) > INLINE:
+        if len(text) > INLINE_CHARACTERS:
             self._large[key] = value
         return value
 

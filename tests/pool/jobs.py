@@ -21,6 +21,9 @@ class Jobs(Handler):
         self.spoiled = False
         self.ballast = []
 
+    def begin_chunk(self, payloads):
+        self.chunked = len(payloads) > 1
+
     def run(self, payload):
         name, *arguments = payload
         return getattr(self, name)(*arguments)
@@ -68,9 +71,9 @@ class Jobs(Handler):
         return os.getpid()
 
     def hold(self, spoils):
-        self.channel.holding = self.channel.chunked
-        self.spoiled = self.spoiled or (spoils and self.channel.chunked)
-        return self.channel.chunked
+        self.channel.holding = self.chunked
+        self.spoiled = self.spoiled or (spoils and self.chunked)
+        return self.chunked
 
     def hold_and_die(self):
         self.channel.holding = True

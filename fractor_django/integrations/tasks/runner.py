@@ -34,7 +34,7 @@ class RunTask(Worker[Call, Any]):
             task = load_task(call, self.alias, ctx.claim.queue)
         except Exception as error:
             return _failure(error)
-        result = task_result(WorkItem.objects.defer("input_json").get(pk=ctx.claim.id), task, call)
+        result = task_result(ctx.reads.of_item(_load_items, ctx.claim.id), task, call)
         signals.task_started.send_robust(sender, task_result=result)
         context = [base.TaskContext(task_result=result)] if task.takes_context else []
         try:
@@ -72,6 +72,12 @@ def worker_for(alias: str) -> type[Worker[Any, Any]]:
         if fault := registry.faults.pop(worker, None):
             raise ImproperlyConfigured(f"The OPTIONS of TASKS[{alias!r}] are wrong. {fault}")
     return registry.workers[name]
+
+
+def _load_items(own: int, item_ids: list[int]) -> dict[int, WorkItem]:
+    """What `task_result` reads of a running item."""
+    columns = ("state", "created_at", "started_at", "finished_at", "supervisor_id", "last_failure")
+    return {item.pk: item for item in WorkItem.objects.filter(pk__in=item_ids).only(*columns)}
 
 
 def _failure(error: BaseException) -> WorkResult[Any]:
