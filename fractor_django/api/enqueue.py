@@ -42,7 +42,7 @@ def enqueue(worker: Any, input: Any, options: EnqueueOptions) -> WorkItem:
     )
     # Built from what is known, as reading it back would cost more than storing it did.
     item = WorkItem.__new__(WorkItem)
-    vars(item).update(
+    item.__dict__ = dict(
         _blank_item(),
         _state=_stored_state(db),
         id=item_id,

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import datetime
+from functools import cache
 from typing import Any
 
 from django.utils import timezone
@@ -23,6 +24,17 @@ def place(
     # Or each child of a script without a main guard would store its work again.
     exit_if_importing_script()
     given = {name: value for name, value in options.items() if value is not None}
+    return _checked(given, queue, priority, batch) if given else _usual(queue, priority)
+
+
+@cache
+def _usual(queue: str | None, priority: Priority | None) -> Placement:
+    return _checked({}, queue, priority, False)
+
+
+def _checked(
+    given: Mapping[str, Any], queue: str | None, priority: Priority | None, batch: bool
+) -> Placement:
     known = (BatchOptions if batch else EnqueueOptions).__annotations__
     for name in given:
         if name not in known:

@@ -34,6 +34,8 @@ MOST_RECORDED = 8000
 MOST_RECORDED_CHARACTERS = 32 * 2**20
 # How often pauses and cancellations are looked for while it holds claims.
 LOOK_SECONDS = 0.08
+# After a claim from idle, it leaves the CPU to the start of the job for this long.
+HAND_OVER_SECONDS = 0.002
 
 
 class Courier(threading.Thread):
@@ -147,10 +149,15 @@ class Courier(threading.Thread):
         if (
             due
             or set_aside
-            or not batch
             or any([type(e.outcome) is not str or e.claim.limits_json for e in batch])
         ):
             self._read_next_due(db)
+        elif not batch:
+            # What woke it may have been delayed work too.
+            if any(claimed.claims for _, claimed in deliveries):
+                self._next_due = min(self._next_due, monotonic() + HAND_OVER_SECONDS)
+            else:
+                self._read_next_due(db)
 
     def _claim(self, db: Database, queues: list[str] | None) -> list[tuple[int, Claimed]]:
         self._dry.clear()
@@ -173,6 +180,9 @@ class Courier(threading.Thread):
 
     def _deliver(self, recorded: list[Ending], deliveries: list[tuple[int, Claimed]]) -> None:
         mailbox = self._mailbox
+        if not self._held:
+            # The claim has just seen the pauses, and nothing new has been cancelled.
+            self._next_look = monotonic() + LOOK_SECONDS
         del self._unrecorded[: len(recorded)]
         self._batch_size = min(self._batch_size * 2, MOST_RECORDED)
         self._held.difference_update([ending.claim.id for ending in recorded])

@@ -56,6 +56,7 @@ class PostgreSQL(Database):
         "row": "ctid",
         "index": "",
         "often": "",
+        "notify": f"pg_notify('{CHANNEL}', '')",
         "lock": "FOR UPDATE",
         "try_lock": "FOR UPDATE SKIP LOCKED",
     }
@@ -73,10 +74,10 @@ class PostgreSQL(Database):
                 self._configure(_BY_INDEXES, local=True)
             yield
 
-    def announce(self, delayed: bool) -> None:
-        if delayed or monotonic() - self._announced_at > QUIET_SECONDS:
-            self.execute(f"NOTIFY {CHANNEL}")
+    def needs_notify(self, delayed: bool) -> bool:
+        if needed := delayed or monotonic() - self._announced_at > QUIET_SECONDS:
             self._announced_at = monotonic()
+        return needed
 
     def watcher(self) -> "Listener":
         return Listener(self)

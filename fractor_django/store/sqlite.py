@@ -84,9 +84,10 @@ class SQLite(Database):
         values = [to_json(each).decode() if type(each) is list else each for each in parameters]
         return self.connection.connection.execute(self._translate(sql), values)
 
-    def announce(self, delayed: bool) -> None:
+    def needs_notify(self, delayed: bool) -> bool:
         # `data_version` tells the others. It ignores a connection's own commits.
         self.announced = True
+        return False
 
     def watcher(self) -> "VersionWatcher":
         return VersionWatcher(self)
