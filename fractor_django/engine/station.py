@@ -69,7 +69,7 @@ class Station:
         self.pool.pace.stretch.update(
             (name, ATOMIC_STRETCH) for name, routine in registry.routines.items() if routine.atomic
         )
-        self._received = 0
+        self._received = self._wanted = 0
         self._cautious = False
 
     def accept(self, claimed: Claimed) -> None:
@@ -95,10 +95,15 @@ class Station:
                 task.group, task.lanes = claim.job_id, lanes[claim.job_id]
             append(task)
 
-    def ask_for_work(self) -> bool:
-        """Return whether it wants more than it had asked for."""
-        before, self.order.wanted = self.order.wanted, self._received + self._demand()
-        return self.order.wanted > before
+    def review_order(self) -> bool:
+        """Lower its order if it wants less, and return whether it wants more."""
+        self._wanted = self._received + self._demand()
+        self.order.wanted = min(self.order.wanted, self._wanted)
+        return self._wanted > self.order.wanted
+
+    def raise_order(self) -> None:
+        """Only along with endings, or the courier would commit a claim for every few items."""
+        self.order.wanted = self._wanted
 
     def has_idle_slot(self) -> bool:
         return any(slot.ready and not slot.tasks for slot in self.pool.slots())

@@ -68,7 +68,7 @@ class DurableSupervisor:
         self._start_failures = self._losses = 0
         self._gathered: list[Ending] = []
         self._gathered_since = 0.0
-        self._asked_for_more = False
+        self._wants_more = False
 
     def stop(self) -> None:
         """Safe in a signal handler. Running work gets `SHUTDOWN_GRACE`; a second call ends that."""
@@ -124,7 +124,7 @@ class DurableSupervisor:
 
     def _turn(self) -> None:
         mailbox, stations = self._mailbox, self._stations
-        waiting = self._gathered or self._asked_for_more
+        waiting = self._gathered or self._wants_more
         self._loop.turn(
             self._gathered_since + GATHER_SECONDS - monotonic() if waiting else self._patience()
         )
@@ -145,12 +145,12 @@ class DurableSupervisor:
                 station.pool.kill(lambda task: True)
             station.pool.dispatch()
             endings += station.take_endings()
-            self._asked_for_more = station.ask_for_work() or self._asked_for_more
+            self._wants_more = station.review_order() or self._wants_more
         now = monotonic()
         if not waiting:
             self._gathered_since = now
         self._gathered += endings
-        if (self._gathered or self._asked_for_more) and (
+        if (self._gathered or self._wants_more) and (
             now - self._gathered_since >= GATHER_SECONDS
             or any(station.has_idle_slot() for station in stations)
         ):
@@ -162,7 +162,9 @@ class DurableSupervisor:
 
     def _post(self) -> None:
         self._mailbox.endings.append(self._gathered)
-        self._gathered, self._asked_for_more = [], False
+        for station in self._stations:
+            station.raise_order()
+        self._gathered, self._wants_more = [], False
         self._mailbox.ring()
 
     def _wind_down(self) -> None:
