@@ -20,9 +20,9 @@ from .registry import registry
 from .store import timers
 from .store.claim import Claimant, claim, ready_queues
 from .store.connect import database
+from .store.hasten import skip_next_wait
 from .store.outcomes import Claim, Ending, Failed, Outcome, Released
 from .store.record import record
-from .store.waits import skip_next_wait
 from .workflow.states import ItemState, RunState
 from .workflow.workflow import Workflow
 

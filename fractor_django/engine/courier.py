@@ -56,6 +56,8 @@ class Courier(threading.Thread):
         self._watcher: Watcher | None = None
         # The pools for which the last claim found all that there was.
         self._dry: set[int] = set()
+        # Whether there has been a hint of new work since it read when the next is due.
+        self._hinted = False
         self._next_look = self._next_due = self._next_retry = 0.0
         self._next_doubt = self._doubt_until = 0.0
 
@@ -152,8 +154,9 @@ class Courier(threading.Thread):
             or any([type(e.outcome) is not str or e.claim.limits_json for e in batch])
         ):
             self._read_next_due(db)
-        elif not batch:
+        elif self._hinted or not batch:
             # What woke it may have been delayed work too.
+            self._hinted = False
             if any(claimed.claims for _, claimed in deliveries):
                 self._next_due = min(self._next_due, monotonic() + HAND_OVER_SECONDS)
             else:
@@ -225,11 +228,12 @@ class Courier(threading.Thread):
         self._next_look = monotonic() + LOOK_SECONDS
         instructions = supervisors.instructions(db, self._claimant.id)
         self._read_next_due(db)
-        if instructions.paused or instructions.cancelling:
+        if instructions.paused or instructions.cancelled:
             self._mailbox.instructions = instructions
             self._mailbox.wake_loop()
 
     def _read_next_due(self, db: Database) -> float:
+        self._hinted = False
         wait = timers.seconds_until_due(db)
         wait = inf if wait is None else wait
         # What is overdue but locked by a peer must not make this spin.
@@ -254,6 +258,7 @@ class Courier(threading.Thread):
         self._watcher = self._watcher or db.watcher()
         if self._watcher.wait(until - now, mailbox.doorbell):
             self._dry.clear()
+            self._hinted = True
 
     def _disconnect(self) -> None:
         if self._watcher:

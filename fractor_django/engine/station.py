@@ -130,12 +130,12 @@ class Station:
         return endings
 
     def obey(self, instructions: Instructions) -> list[Ending]:
-        paused, cancelling = instructions
+        paused, cancelled, killed = instructions
         endings = self.give_back(
-            lambda task: task.claim.queue in paused or task.claim.id in cancelling
+            lambda task: task.claim.queue in paused or task.claim.id in cancelled
         )
-        if 2 in cancelling.values():
-            self.pool.kill(lambda task: cancelling.get(task.claim.id) == 2)
+        if killed:
+            self.pool.kill(lambda task: task.claim.id in killed)
         return endings
 
     def give_back(self, wanted: Callable[[ClaimTask], bool] = lambda task: True) -> list[Ending]:

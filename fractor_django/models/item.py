@@ -81,7 +81,7 @@ class WorkItem(EngineModel):
     replays = _counter()
     # How often a replay has replaced its input.
     revision = _counter()
-    # 1 asks the running attempt to stop, and 2 has it killed.
+    # Whether the running attempt is to stop or be killed: see `store/cancel.py`.
     cancelling = _counter()
     # An atomic job sets this, with its result, in its own transaction.
     committed = models.BooleanField(db_default=False)

@@ -13,6 +13,8 @@ from .settle import Settlement
 UNFINISHED = "state || '' IN ('scheduled', 'blocked', 'ready', 'running')"
 WAITING = "state || '' IN ('scheduled', 'blocked', 'ready')"
 PAGE = 5000
+#: The values of an item's `cancelling`, which only rises.
+STOP, KILL = 1, 2
 _CANCELLED_CHILDREN = """SELECT id FROM fractor_run
                          WHERE parent_id {in_ids} AND state || '' = 'cancelled'"""
 
@@ -71,7 +73,7 @@ def _cancel_runs(settlement: Settlement, run_ids: Collection[int], kill: bool, c
         """SELECT id FROM fractor_item
            WHERE job_id {in_ids} AND state IN ('scheduled', 'blocked', 'ready', 'running')
              AND cancelling < ? LIMIT ?""",
-        *(jobs, _level(kill), PAGE),
+        *(jobs, KILL if kill else STOP, PAGE),
     ):
         _cancel(settlement, f"id {{in_ids}} AND {UNFINISHED}", item_ids, kill, code)
     if kill and (children := db.column(_CANCELLED_CHILDREN, list(run_ids))):
@@ -79,12 +81,8 @@ def _cancel_runs(settlement: Settlement, run_ids: Collection[int], kill: bool, c
     return len(unfinished)
 
 
-def _level(kill: bool) -> int:
-    return 2 if kill else 1
-
-
 def _cancel(settlement: Settlement, which: str, ids: list[int], kill: bool, code: str) -> int:
-    db, level = settlement.db, _level(kill)
+    db, level = settlement.db, KILL if kill else STOP
     # One statement, so that an item cannot slip between waiting and running. The claim's number
     # rises so that a cancelled item is nobody's twin.
     rows = db.rows(

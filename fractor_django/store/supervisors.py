@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 from filelock import FileLock, Timeout
 
+from .cancel import KILL
 from .claim import Claimant
 from .database import Database
 from .outcomes import CLAIM_COLUMNS, Claim
@@ -23,10 +24,12 @@ class Peer(NamedTuple):
 
 
 class Instructions(NamedTuple):
-    """What operators want of a supervisor's claims. `cancelling` maps ids to 1, or 2 for kill."""
+    """What operators want of a supervisor's claims."""
 
     paused: frozenset[str]
-    cancelling: dict[int, int]
+    #: The ids of its cancelled items, and of those among them that are to be killed.
+    cancelled: frozenset[int]
+    killed: frozenset[int]
 
 
 def register(db: Database, facts: dict[str, Any]) -> int:
@@ -100,7 +103,8 @@ def instructions(db: Database, supervisor_id: int) -> Instructions:
     )
     return Instructions(
         frozenset(name for name, _, _ in rows if name is not None),
-        {item_id: level for name, item_id, level in rows if name is None},
+        frozenset(item_id for name, item_id, _ in rows if name is None),
+        frozenset(item_id for _, item_id, level in rows if level == KILL),
     )
 
 

@@ -2,7 +2,6 @@
 
 import random
 from collections import Counter
-from copy import copy
 
 import pytest
 
@@ -17,9 +16,7 @@ SEEDS = [pytest.param(n, marks=[pytest.mark.slow] * (n >= QUICK)) for n in range
 
 
 @pytest.fixture
-def pair(stepper, monkeypatch):
-    for name, table in vars(registry).items():
-        monkeypatch.setattr(registry, name, copy(table))
+def pair(stepper, own_registry):
     other = Stepper()
     yield stepper, other
     other.close()
