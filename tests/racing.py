@@ -33,8 +33,14 @@ def transactional_db(racers, django_db_blocker):
     """Replaces pytest-django's, whose flush would delete the supervisors' rows."""
     pids = [supervisor.pid for supervisor in racers]
     before = [len(supervisor.output) for supervisor in racers]
+
+    def have_arrived():
+        for supervisor in racers:
+            assert supervisor.process.poll() is None, supervisor.output
+        return SupervisorState.objects.filter(pid__in=pids).count() == 2
+
     with django_db_blocker.unblock():
-        until(lambda: SupervisorState.objects.filter(pid__in=pids).count() == 2, 60)
+        until(have_arrived, 60)
         yield
     logs = "".join(each.output[start:] for each, start in zip(racers, before, strict=True))
     print(logs[-10_000:])

@@ -7,6 +7,7 @@ from fractor_django.store import timers
 from fractor_django.store.claim import claim, ready_queues
 from fractor_django.store.connect import transact
 from fractor_django.store.outcomes import Ending
+from fractor_django.store.reads import Reads
 from fractor_django.store.record import record
 
 
@@ -32,6 +33,7 @@ class Stepper:
         return claims
 
     def perform(self, claims):
+        self._performer.reads = Reads(claims)
         endings = [Ending(each, self._performer.perform(each)) for each in claims]
         self._performer.end_batch()
         self.record(endings)

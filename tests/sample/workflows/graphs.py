@@ -200,6 +200,18 @@ class Conditional(Workflow):
         return [ctx.output["single"], list(ctx.output["many"])]
 
 
+class Handover(Workflow):
+    """Passes a text on, unless that is empty."""
+
+    text: str
+
+    first = job(Echo, input=lambda ctx: ctx.arguments.text, when=lambda ctx: ctx.arguments.text)
+
+    @job(needs=first, run_if_skipped=True)
+    def second(self, ctx) -> list[str | None]:
+        return [self.text, ctx.output["first"], ctx.idempotency_key]
+
+
 class Branches(Workflow):
     topic: str
 

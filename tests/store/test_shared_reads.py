@@ -1,0 +1,68 @@
+"""The attempts of a chunk share their queries, and each still gets its own values."""
+
+import pytest
+
+from fractor_django.models import WorkflowRun
+from fractor_django.store.database import Database
+from fractor_django.store.outcomes import INLINE_CHARACTERS
+from fractor_django.store.reads import Reads
+from fractor_django.store.views import StoredRun
+from tests.processes import until
+from tests.sample.workflows.graphs import Handover
+
+LARGE = "x" * (INLINE_CHARACTERS + 1)
+TEXTS = [text for n in range(100) for text in (f"small {n}", f"{n} {LARGE}", "")]
+
+
+@pytest.fixture
+def answers(monkeypatch):
+    """The rows of each query."""
+    answers, rows = [], Database.rows
+
+    def noting(*arguments):
+        answers.append(rows(*arguments))
+        return answers[-1]
+
+    monkeypatch.setattr(Database, "rows", noting)
+    return answers
+
+
+def assert_each_run_read_its_own():
+    outputs = [run.output["second"] for run in WorkflowRun.objects.order_by("id")]
+    assert [output[:2] for output in outputs] == [[text, text or None] for text in TEXTS]
+    assert len({output[2] for output in outputs}) == len(TEXTS)
+
+
+def test_small_large_and_skipped_outputs_in_one_chunk(stepper):
+    Handover.enqueue_many(Handover(text=text) for text in TEXTS)
+    stepper.drain()
+    assert_each_run_read_its_own()
+
+
+def test_the_same_in_a_real_pool(start_worker):
+    Handover.enqueue_many(Handover(text=text) for text in TEXTS)
+    start_worker("--processes", "2")
+    until(lambda: WorkflowRun.objects.filter(state="succeeded").count() == len(TEXTS))
+    assert_each_run_read_its_own()
+
+
+def test_more_runs_take_no_more_queries(stepper, answers):
+    counts = []
+    for size in (20, 200):
+        Handover.enqueue_many(Handover(text=str(number)) for number in range(size))
+        for _ in ("plan", "first"):
+            stepper.perform(stepper.claim())
+        claims = stepper.claim()
+        assert [claim.name for claim in claims] == ["sample.Handover.second"] * size
+        answers.clear()
+        stepper.perform(claims)
+        counts.append(len(answers))
+    assert counts[0] == counts[1]
+
+
+def test_a_large_value_is_read_only_for_the_attempt_that_asks(stepper, answers):
+    runs = [Handover(text=text).enqueue() for text in (LARGE, "a", LARGE, LARGE, "b")]
+    reads = Reads(stepper.claim())
+    answers.clear()
+    assert [StoredRun.load(run.pk, reads).id for run in runs] == [run.pk for run in runs]
+    assert [len(rows) for rows in answers] == [3, 1, 1]
