@@ -49,7 +49,7 @@ class DurableHandler(Handler):
 
     def run(self, payload: Any) -> str | bytes:
         performer, claim = self._performer, _new(Claim, payload)
-        connection = self._connection
+        connection, reads = self._connection, performer.reads
         if performer.transaction and connection.needs_rollback:
             # An earlier job broke the shared transaction. This one is held, and so runs again.
             self._channel.holding = self._spoilt = True
@@ -60,10 +60,12 @@ class DurableHandler(Handler):
                 _abandon_transaction(connection)
         except BaseException as error:
             outcome = judge(None, claim, raised(error))
-        if performer.commit_seconds:
-            # Counted as the job's time, it would keep the job from ever sharing a commit.
-            self._channel.started += performer.commit_seconds
-            performer.commit_seconds = 0.0
+        if performer.commit_seconds or reads.shared_seconds:
+            # Counted as the job's time, these would keep it out of the chunks that share them.
+            later = self._channel.started + performer.commit_seconds + reads.shared_seconds
+            # The clock may have been started anew since a read.
+            self._channel.started = min(later, monotonic())
+            performer.commit_seconds = reads.shared_seconds = 0.0
         self._channel.holding = performer.transaction is not None and type(outcome) is str
         if type(outcome) is str:
             return outcome

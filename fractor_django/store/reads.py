@@ -4,6 +4,7 @@ They run the same code, so they mostly ask the same things, and the first to ask
 """
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from time import monotonic
 from typing import Any, TypeVar
 
 from .outcomes import INLINE_CHARACTERS, Claim
@@ -26,6 +27,8 @@ class Reads:
     """Only for what does not change while an item is claimed."""
 
     def __init__(self, claims: Sequence[tuple[Any, ...]] = ()) -> None:
+        #: How long it has spent reading for all, since its owner last reset this.
+        self.shared_seconds = 0.0
         self._claims = claims
         self._found: dict[Hashable, dict[int, Any]] = {}
 
@@ -39,8 +42,10 @@ class Reads:
         self, load: Loader[T], own: int, others: Iterable[int], arguments: tuple[Hashable, ...]
     ) -> T:
         found: dict[int, T] = self._found.setdefault((load, arguments), {})
-        if own not in found:
-            # What the first read left out is read singly.
-            ids = [own] if found else list({own, *filter(None, others)})
+        if not found:
+            began, ids = monotonic(), list({own, *filter(None, others)})
             found.update(off_loop(lambda: load(own, ids, *arguments)))
+            self.shared_seconds += monotonic() - began
+        elif own not in found:
+            found.update(off_loop(lambda: load(own, [own], *arguments)))
         return found[own]
