@@ -102,7 +102,7 @@ class RunView:
                 return []
             sequence = Yields if node.yields else Successes
             return sequence(facts.id, self._decoder(name, output=False), decode)
-        if self._reads.of_run(_load_outputs, self.run.id, name)[0] == JobState.SKIPPED:
+        if self._stored_output(name)[0] == JobState.SKIPPED:
             return None
         if fallback_type is not Any and not node.child and self._output_type(name) is Any:
             decode = codec_for(fallback_type).decode
@@ -110,7 +110,7 @@ class RunView:
 
     def output_text(self, name: str) -> str:
         """The stored output of a job that is no map."""
-        state, text = self._reads.of_run(_load_outputs, self.run.id, name)
+        state, text = self._stored_output(name)
         if state == JobState.SKIPPED:
             return "null"
         if text is None:
@@ -133,6 +133,13 @@ class RunView:
         sql = """SELECT name, id, state, readable_at IS NOT NULL FROM fractor_job
                  WHERE run_id = ?{often}"""
         return {row[0]: _JobFacts(*row[1:]) for row in query(sql, self.run.id)}
+
+    def _stored_output(self, name: str) -> tuple[str, str | None]:
+        state, text = self._reads.of_run(_load_outputs, self.run.id, name)
+        if text is None and state != JobState.SKIPPED:
+            # A caller may keep this view, and the job may have finished since.
+            return Reads().of_run(_load_outputs, self.run.id, name)
+        return state, text
 
     def _checked(self, job: JobName) -> str:
         name = name_of(job)

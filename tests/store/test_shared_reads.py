@@ -2,6 +2,7 @@
 
 import pytest
 
+from fractor_django.core.exceptions import ContextError
 from fractor_django.models import WorkflowRun
 from fractor_django.store.database import Database
 from fractor_django.store.outcomes import INLINE_CHARACTERS
@@ -66,3 +67,12 @@ def test_a_large_value_is_read_only_for_the_attempt_that_asks(stepper, answers):
     answers.clear()
     assert [StoredRun.load(run.pk, reads).id for run in runs] == [run.pk for run in runs]
     assert [len(rows) for rows in answers] == [3, 1, 1]
+
+
+def test_outputs_that_were_read_too_early_can_be_read_later(stepper):
+    both = [Handover(text=text).enqueue().output for text in ("a", "")]
+    for outputs in both:
+        with pytest.raises(ContextError, match="has no output"):
+            outputs["first"]
+    stepper.drain()
+    assert [outputs["first"] for outputs in both] == ["a", None]
