@@ -32,8 +32,10 @@ class StoredRun(NamedTuple):
         return (reads or Reads()).of_run(_load_runs, run_id)
 
 
+# The order keeps PostgreSQL on the primary key, even where it takes the table for empty.
 _RUNS = f"""SELECT id, name, graph_json, arguments_json FROM fractor_run
-            WHERE id {{in_ids}} AND {own_or_small("id", "graph_json || arguments_json")}{{often}}"""
+            WHERE id {{in_ids}} AND {own_or_small("id", "graph_json || arguments_json")}
+            ORDER BY id{{often}}"""
 # The order keeps PostgreSQL on the job's index, even where most of the table is one map's.
 _OUTPUTS = f"""SELECT run_id, state, output FROM (
         SELECT run_id, state, (

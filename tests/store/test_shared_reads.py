@@ -4,6 +4,7 @@ import pytest
 
 from fractor_django.core.exceptions import ContextError
 from fractor_django.models import WorkflowRun
+from fractor_django.store.connect import database
 from fractor_django.store.database import Database
 from fractor_django.store.outcomes import INLINE_CHARACTERS
 from fractor_django.store.reads import Reads
@@ -76,3 +77,20 @@ def test_outputs_that_were_read_too_early_can_be_read_later(stepper):
             outputs["first"]
     stepper.drain()
     assert [outputs["first"] for outputs in both] == ["a", None]
+
+
+def test_runs_are_read_by_key_after_their_table_was_analysed_empty(postgresql_only, stepper):
+    db = database()
+    insert = """INSERT INTO fractor_run (name, queue, priority, created_at, due_at, graph_json,
+                                         arguments_json)
+                SELECT 'a', 'a', 2, 0, 0, repeat('x', 300), '' FROM generate_series(1, ?)
+                RETURNING id"""
+    scans = "SELECT pg_stat_get_xact_numscans('fractor_run_pkey'::regclass)"
+    db.execute(insert, 300)
+    db.execute("DELETE FROM fractor_run")
+    db.execute("ANALYZE fractor_run")
+    run_id = db.column(insert, 20_000)[-1]
+    with db.atomic():
+        before = db.value(scans)
+        StoredRun.load(run_id)
+        assert db.value(scans) > before
