@@ -10,7 +10,7 @@ import fractor_django.models.fields
 def leave_room_for_row_versions(apps: Any, schema_editor: Any) -> None:
     """An item's key is indexed again at each change of state, and full pages slow that down."""
     if schema_editor.connection.vendor == "postgresql":
-        schema_editor.execute("ALTER INDEX fractor_item_pkey SET (fillfactor = 40)")
+        schema_editor.execute("ALTER INDEX IF EXISTS fractor_item_pkey SET (fillfactor = 40)")
 
 
 class Migration(migrations.Migration):

@@ -8,7 +8,7 @@ Statements use `?` for parameters, and these marks for what differs between the 
 - `{rows: id int, name text}`: a table made of a list of tuples, which is one parameter.
 - `{index: name}`: after a table, the index to use where the planner would pick another.
 - `{often}`: the statement is worth preparing on a caller's or a job's connection.
-- `{notify}`: an expression that hints to supervisors that there is work.
+- `{size: name}`: the length of a text, in whichever unit is quicker to find.
 - `{row}`: the column that finds a locked row again most quickly.
 - `{lock}`, `{try_lock}`: lock the selected rows, waiting for them or skipping them.
 """
@@ -90,8 +90,7 @@ class Database:
                     self._guard_transaction()
             yield
             if +self.readied:
-                if self.needs_notify(delayed=not outermost):
-                    self.execute("SELECT {notify}")
+                self.announce()
                 for listener in readied_listeners:
                     listener(self, +self.readied)
                 self.readied.clear()
@@ -105,12 +104,8 @@ class Database:
         """Wraps reads that must walk indexes, whatever the planner's statistics say."""
         yield
 
-    def needs_notify(self, delayed: bool) -> bool:
-        """Note that there is new work, and say whether the caller must now send `{notify}`.
-
-        `delayed` says that the commit may be far off.
-        """
-        raise NotImplementedError
+    def announce(self) -> None:
+        """Hint to supervisors that there is work, or will be once the transaction commits."""
 
     def dedicate(self) -> None:
         """Tune a connection that only the engine uses. Call it between transactions."""

@@ -40,7 +40,6 @@ _INSERT = """
 """
 _ONE = _INSERT.replace("{values}", "?, ?")
 _ONE_RETURNING = _ONE + "{often} RETURNING id, state, created_at, due_at, expires_at"
-_ONE_NOTIFYING = _ONE_RETURNING + ", {notify}"
 _MANY = _INSERT.replace("{values}", "r.input, r.limits") + ", {rows: input text, limits text} AS r"
 
 
@@ -48,11 +47,11 @@ def enqueue_one(
     db: Database, name: str, placement: Placement, input_json: str, limits_json: str | None
 ) -> tuple[int, str, float, float, float | None]:
     """Return the new item's id, state and times. One statement needs no transaction."""
-    notify = db.needs_notify(delayed=db.connection.in_atomic_block)
     row: tuple[int, str, float, float, float | None] = db.rows(
-        _ONE_NOTIFYING if notify else _ONE_RETURNING,
+        _ONE_RETURNING,
         *(name, None, input_json, limits_json, *placement.parameters),
-    )[0][:5]
+    )[0]
+    db.announce()
     for listener in readied_listeners:
         listener(db, [placement.queue])
     return row

@@ -2,11 +2,14 @@
 
 import re
 import select
+import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache
+from contextlib import contextmanager, suppress
+from functools import cache, partial
 from time import monotonic
 from typing import Any
+
+from django.db import Error
 
 from fractor_django.conf import config
 
@@ -14,8 +17,8 @@ from .database import Database, columns_of, to_json
 from .postgresql_session import Session
 
 CHANNEL = "fractor"
-# NOTIFY serialises commits, so a process sends at most one in this time. Whoever hears one looks
-# again after it, for the work that went unannounced.
+# NOTIFY takes a lock of the whole server, so a connection sends at most one in this time. Whoever
+# hears one looks again after it, for the work that went unannounced.
 QUIET_SECONDS = 0.01
 # Notifications are only hints: PgBouncer's transaction mode drops them.
 POLL_SECONDS = 0.5
@@ -53,14 +56,15 @@ class PostgreSQL(Database):
         "in_texts": "= ANY(ARRAY(SELECT json_array_elements_text(?::json)))",
         "in_query": "= ANY(ARRAY",
         "end_query": ")",
+        "size": "octet_length({})",
         "row": "ctid",
         "index": "",
         "often": "",
-        "notify": f"pg_notify('{CHANNEL}', '')",
         "lock": "FOR UPDATE",
         "try_lock": "FOR UPDATE SKIP LOCKED",
     }
     _announced_at = 0.0
+    _on_commit: weakref.ref[Any] | None = None
     _current: Session | None = None
 
     @contextmanager
@@ -74,10 +78,22 @@ class PostgreSQL(Database):
                 self._configure(_BY_INDEXES, local=True)
             yield
 
-    def needs_notify(self, delayed: bool) -> bool:
-        if needed := delayed or monotonic() - self._announced_at > QUIET_SECONDS:
+    def announce(self) -> None:
+        # Never within the transaction: commits that notify reach the disk one at a time.
+        if not self.connection.in_atomic_block:
+            self._notify()
+        elif not (self._on_commit and self._on_commit()):
+            callback = partial(self._notify)
+            # Django lets go of it at a commit or a rollback, so one is enough until then.
+            self._on_commit = weakref.ref(callback)
+            self.connection.on_commit(callback)
+
+    def _notify(self) -> None:
+        if monotonic() - self._announced_at > QUIET_SECONDS:
+            # The work is stored, and a poll finds it without the hint.
+            with suppress(Error):
+                self.execute(f"NOTIFY {CHANNEL}")
             self._announced_at = monotonic()
-        return needed
 
     def watcher(self) -> "Listener":
         return Listener(self)

@@ -18,9 +18,10 @@ Loader = Callable[..., Mapping[int, T]]
 _ITEM, _RUN = Claim._fields.index("id"), Claim._fields.index("run_id")
 
 
-def own_or_small(key: str, text: str) -> str:
+def own_or_small(key: str, *texts: str) -> str:
     """A loader's condition, whose parameter is the asker's id. It bounds a chunk's memory."""
-    return f"({key} = ? OR coalesce(length({text}), 0) <= {INLINE_CHARACTERS})"
+    size = " + ".join(f"{{size:{text}}}" for text in texts)
+    return f"({key} = ? OR coalesce({size}, 0) <= {INLINE_CHARACTERS})"
 
 
 class Reads:

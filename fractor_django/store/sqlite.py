@@ -30,6 +30,7 @@ class SQLite(Database):
         "end_query": "",
         "lock": "",
         "try_lock": "",
+        "size": "length({})",
         "row": "id",
         "often": "",
         "index": "INDEXED BY {}",
@@ -84,10 +85,9 @@ class SQLite(Database):
         values = [to_json(each).decode() if type(each) is list else each for each in parameters]
         return self.connection.connection.execute(self._translate(sql), values)
 
-    def needs_notify(self, delayed: bool) -> bool:
+    def announce(self) -> None:
         # `data_version` tells the others. It ignores a connection's own commits.
         self.announced = True
-        return False
 
     def watcher(self) -> "VersionWatcher":
         return VersionWatcher(self)

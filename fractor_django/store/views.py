@@ -34,7 +34,7 @@ class StoredRun(NamedTuple):
 
 # The order keeps PostgreSQL on the primary key, even where it takes the table for empty.
 _RUNS = f"""SELECT id, name, graph_json, arguments_json FROM fractor_run
-            WHERE id {{in_ids}} AND {own_or_small("id", "graph_json || arguments_json")}
+            WHERE id {{in_ids}} AND {own_or_small("id", "graph_json", "arguments_json")}
             ORDER BY id{{often}}"""
 # The order keeps PostgreSQL on the job's index, even where most of the table is one map's.
 _OUTPUTS = f"""SELECT run_id, state, output FROM (
