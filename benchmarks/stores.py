@@ -38,6 +38,8 @@ def scratch_store(kind: str, parent: Path, template: Store | None = None) -> Ite
             source = template.name if template else "DEFAULT"
             _administer(f"CREATE DATABASE {name} TEMPLATE {source}")
             try:
+                # Or the trial would pay for writing out the copy.
+                _administer("CHECKPOINT")
                 yield Store(name, urlsplit(POSTGRES_URL)._replace(path=name).geturl(), directory)
             finally:
                 _administer(f"DROP DATABASE {name} WITH (FORCE)")
