@@ -1,5 +1,6 @@
 """Keyed limits: admits claims under each key's lock, and wakes the work that a key holds back."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -20,10 +21,12 @@ START_MARGIN = 0.15
 RECHECK_SECONDS = 1.0
 MOST_WOKEN = 1000
 
-_WAKE = """UPDATE fractor_item SET state = 'ready', held_by = NULL WHERE id {in_query}(
-               SELECT id FROM fractor_item WHERE held_by = ?
-               ORDER BY priority, id LIMIT ? {lock}){end_query}
-           RETURNING queue, queue IN (SELECT q.name FROM fractor_queue AS q WHERE q.paused)"""
+_FIRST_HELD = """
+    SELECT r.key, item.id, item.queue,
+           item.queue IN (SELECT q.name FROM fractor_queue AS q WHERE q.paused)
+    FROM {rows: key text} AS r CROSS JOIN fractor_item AS item
+    WHERE item.id {in_query}(SELECT id FROM fractor_item WHERE held_by = r.key
+                             ORDER BY priority, id LIMIT ? {lock}){end_query}"""
 
 
 @dataclass
@@ -171,12 +174,12 @@ def _wake(db: Database, usages: dict[str, Usage]) -> None:
     if not usages:
         return
     now = _measure(db, usages)
-    for usage in usages.values():
-        [terms] = terms_of(usage.terms_json)
-        room = usage.room(terms, now)
-        woken = db.rows(_WAKE, usage.key, room) if room else []
-        db.readied.update(queue for queue, paused in woken if not paused)
-        if any(paused for _, paused in woken):
+    all_terms = {key: terms_of(usage.terms_json)[0] for key, usage in usages.items()}
+    rooms = {key: usage.room(all_terms[key], now) for key, usage in usages.items()}
+    all_woken = _make_ready(db, rooms)
+    for key, usage in usages.items():
+        terms, room, woken = all_terms[key], rooms[key], all_woken[key]
+        if any(woken):
             # Those will not take their places, so the ones behind them are next.
             usage.check_at = now
         elif len(woken) < room:
@@ -184,6 +187,25 @@ def _wake(db: Database, usages: dict[str, Usage]) -> None:
         else:
             usage.recent += room
             usage.check_at = min(usage.next_check(terms, now), now + RECHECK_SECONDS * 10)
+
+
+def _make_ready(db: Database, rooms: dict[str, int]) -> dict[str, list[bool]]:
+    """Wake so many of the items that each key holds. Return whether each one's queue is paused."""
+    by_room: dict[int, list[tuple[str]]] = defaultdict(list)
+    for key, room in rooms.items():
+        if room:
+            by_room[room].append((key,))
+    woken: dict[str, list[bool]] = defaultdict(list)
+    item_ids = []
+    for room, keys in by_room.items():
+        for key, item_id, queue, paused in db.rows(_FIRST_HELD, keys, room):
+            woken[key].append(paused)
+            item_ids.append(item_id)
+            db.readied[queue] += not paused
+    if item_ids:
+        sql = "UPDATE fractor_item SET state = 'ready', held_by = NULL WHERE id {in_ids}"
+        db.execute(sql, item_ids)
+    return woken
 
 
 def _load(db: Database, where: str, parameter: object) -> dict[str, Usage]:
