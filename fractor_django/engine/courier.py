@@ -156,8 +156,8 @@ class Courier(threading.Thread):
             self._read_next_due(db)
         elif self._hinted or not batch:
             # What woke it may have been delayed work too.
-            self._hinted = False
             if any(claimed.claims for _, claimed in deliveries):
+                self._hinted = False
                 self._next_due = min(self._next_due, monotonic() + HAND_OVER_SECONDS)
             else:
                 self._read_next_due(db)

@@ -73,7 +73,7 @@ def _cancel_runs(settlement: Settlement, run_ids: Collection[int], kill: bool, c
         """SELECT id FROM fractor_item
            WHERE job_id {in_ids} AND state IN ('scheduled', 'blocked', 'ready', 'running')
              AND cancelling < ? LIMIT ?""",
-        *(jobs, KILL if kill else STOP, PAGE),
+        *(jobs, _level(kill), PAGE),
     ):
         _cancel(settlement, f"id {{in_ids}} AND {UNFINISHED}", item_ids, kill, code)
     if kill and (children := db.column(_CANCELLED_CHILDREN, list(run_ids))):
@@ -81,8 +81,12 @@ def _cancel_runs(settlement: Settlement, run_ids: Collection[int], kill: bool, c
     return len(unfinished)
 
 
+def _level(kill: bool) -> int:
+    return KILL if kill else STOP
+
+
 def _cancel(settlement: Settlement, which: str, ids: list[int], kill: bool, code: str) -> int:
-    db, level = settlement.db, KILL if kill else STOP
+    db, level = settlement.db, _level(kill)
     # One statement, so that an item cannot slip between waiting and running. The claim's number
     # rises so that a cancelled item is nobody's twin.
     rows = db.rows(
