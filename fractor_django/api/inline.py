@@ -1,6 +1,7 @@
 """`Workflow.run()`: works one run on a pool of its own."""
 
 from collections.abc import Callable
+from time import monotonic
 from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
@@ -10,6 +11,7 @@ from fractor_django.core.exceptions import WorkerStartError
 from fractor_django.engine.chores import Chore, ChoreThread, bound_dead_letters
 from fractor_django.engine.supervisor import DurableSupervisor
 from fractor_django.models import WorkflowRun
+from fractor_django.store.claim import OwnRun
 from fractor_django.store.connect import database
 from fractor_django.store.runs import tree_is_idle
 from fractor_django.workflow.states import RunState
@@ -35,10 +37,11 @@ def run_here(
             "DATABASES['default']['TEST'] = {'NAME': 'test.sqlite3'}, or use "
             "fractor_django.testing.drain()."
         )
+    began = monotonic()
     run = start_run(workflow, {})
     supervisor = DurableSupervisor(
         [PoolSettings(processes=processes, threads=threads)],
-        only_run=run.pk,
+        only_run=OwnRun(run.pk, began, run.created_at.timestamp()),
         is_done=lambda: tree_is_idle(database(), run.pk),
     )
 

@@ -17,13 +17,13 @@ from filelock import FileLock
 from fractor_django.conf import PoolSettings, config
 from fractor_django.registry import registry
 from fractor_django.store import supervisors
-from fractor_django.store.claim import Claimant
+from fractor_django.store.claim import Claimant, OwnRun
 from fractor_django.store.connect import database
 from fractor_django.store.supervisors import Peer
 
 
 class Presence:
-    def __init__(self, pools: Sequence[PoolSettings], only_run: int | None = None) -> None:
+    def __init__(self, pools: Sequence[PoolSettings], only_run: OwnRun | None = None) -> None:
         self.claimant = Claimant(0, only_run)
         #: How often it has been declared lost, and has had to register anew.
         self.losses = 0
@@ -81,6 +81,7 @@ class Presence:
         return db.shared and peer.overdue and steady and supervisors.remove(db, peer.id, True)
 
     def _register(self) -> None:
+        only_run = self.claimant.only_run
         self.claimant.id = supervisors.register(
             database(),
             {
@@ -88,7 +89,7 @@ class Presence:
                 "pid": os.getpid(),
                 "lock_path": str(self._lock_path),
                 "lease": config().lease,
-                "only_run_id": self.claimant.only_run,
+                "only_run_id": only_run and only_run.id,
                 "pools_json": msgspec.json.encode(self._pools).decode(),
                 "names_json": json.dumps(sorted(registry.routines)),
             },

@@ -13,6 +13,7 @@ from fractor_django.memory.garbage import collecting_seldom
 from fractor_django.pool.loop import Loop
 from fractor_django.pool.process import usable_cpus
 from fractor_django.store import supervisors, timers
+from fractor_django.store.claim import OwnRun
 from fractor_django.store.connect import database
 from fractor_django.store.outcomes import Ending
 
@@ -46,7 +47,7 @@ class DurableSupervisor:
         *,
         burst: bool = False,
         max_time: float | None = None,
-        only_run: int | None = None,
+        only_run: OwnRun | None = None,
         is_done: Callable[[], bool] | None = None,
         log_level: int | None = None,
     ) -> None:

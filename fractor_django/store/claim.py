@@ -7,6 +7,7 @@ from time import monotonic
 from typing import Any
 
 from fractor_django import signals
+from fractor_django.core.work import Priority
 from fractor_django.models import JobRun, WorkflowRun
 from fractor_django.registry import registry
 
@@ -22,6 +23,24 @@ MOST_QUEUES = 16
 KNOWN_SECONDS = 0.1
 _new = tuple.__new__
 _WALK_READY = walk_queues("state = 'ready'")
+_OF_OWN_RUN = """ AND priority = ? AND due_at >= ? AND (run_id + 0 = ?
+    OR (SELECT root_id FROM fractor_run WHERE id = fractor_item.run_id) = ?)"""
+
+
+@dataclass
+class OwnRun:
+    """A run and its descendants. `began` is on the monotonic clock, just before it was stored."""
+
+    id: int
+    began: float
+    #: None of their items is due before this, on the database's clock.
+    earliest: float
+
+    def heads(self, db: Database) -> list[list[object]]:
+        """Parameters for a probe per priority, which starts past all the older backlog."""
+        # The database's clock may have been set back, and SQLite's is only good to a millisecond.
+        self.earliest = min(self.earliest, db.now() - (monotonic() - self.began) - 0.002)
+        return [[int(priority), self.earliest, self.id, self.id] for priority in Priority]
 
 
 @dataclass
@@ -29,8 +48,8 @@ class Claimant:
     """What a supervisor remembers from one claim to the next."""
 
     id: int
-    #: Set where it works only this run and its descendants.
-    only_run: int | None = None
+    #: Set where it works nothing else.
+    only_run: OwnRun | None = None
     #: Names whose code this host lacks.
     foreign: set[str] = field(default_factory=set)
     #: The `concurrency` of each job that it has marked as started.
@@ -39,15 +58,9 @@ class Claimant:
     known_since: float = 0.0
 
     def scope(self) -> tuple[str, list[object]]:
-        """A condition on work items that it can run, with its parameters."""
-        sql, parameters = "", list[object]()
-        if self.foreign:
-            sql += " AND NOT (name {in_texts})"
-            parameters.append(sorted(self.foreign))
-        if self.only_run is not None:
-            sql += " AND run_id + 0 IN (SELECT id FROM fractor_run WHERE id = ? OR root_id = ?)"
-            parameters += [self.only_run, self.only_run]
-        return sql, parameters
+        """A condition on work items whose code it has, with its parameters."""
+        foreign = sorted(self.foreign)
+        return (" AND NOT (name {in_texts})", [foreign]) if foreign else ("", [])
 
 
 @dataclass
@@ -90,8 +103,12 @@ def claim(
 ) -> Claimed:
     """Take up to `most` items of `queues`, by priority and then by age."""
     scope, scope_parameters = claimant.scope()
-    parameters = [each for queue in queues for each in (queue, *scope_parameters, most)]
-    rows = db.rows(_statement(len(queues), scope), claimant.id, *parameters, most)
+    heads = [[queue, *scope_parameters] for queue in queues]
+    if claimant.only_run:
+        scope += _OF_OWN_RUN
+        heads = [head + more for more in claimant.only_run.heads(db) for head in heads]
+    parameters = [each for head in heads for each in (*head, most)]
+    rows = db.rows(_statement(len(heads), scope), claimant.id, *parameters, most)
     rows.sort()
     claimed = Claimed([_new(Claim, row) for row in rows])
     names = {each.name for each in claimed.claims}
@@ -116,17 +133,17 @@ def claim(
 
 
 @cache
-def _statement(queues: int, scope: str) -> str:
+def _statement(heads: int, scope: str) -> str:
     head = f"""SELECT * FROM (
         SELECT {{row}} AS place, id, priority, due_at FROM fractor_item
         WHERE state = 'ready' AND queue = ? AND (expires_at IS NULL OR expires_at > {{now}}){scope}
         ORDER BY priority, due_at, id LIMIT ? {{try_lock}}) AS head"""
-    order = "ORDER BY priority, due_at, id" if queues > 1 else ""
+    order = "ORDER BY priority, due_at, id" if heads > 1 else ""
     return f"""
         UPDATE fractor_item
         SET state = 'running', claim = claim + 1, supervisor_id = ?, started_at = {{now}}, lanes = 0
         WHERE {{row}} {{in_query}}(
-            SELECT place FROM ({" UNION ALL ".join([head] * queues)}) AS heads {order} LIMIT ?
+            SELECT place FROM ({" UNION ALL ".join([head] * heads)}) AS heads {order} LIMIT ?
         ){{end_query}}
         RETURNING {CLAIM_COLUMNS}"""
 

@@ -11,7 +11,7 @@ from contextlib import closing
 import pytest
 from django.db import connection
 
-from fractor_django import Queue
+from fractor_django import Priority, Queue
 from fractor_django.insights.health import problems
 from fractor_django.models import Failure, SupervisorState, WorkItem
 from fractor_django.store import claim, supervisors, timers
@@ -23,6 +23,8 @@ from tests.sample import trace
 from tests.sample.models import Entry
 from tests.sample.workers import faults
 from tests.sample.workflows.chaos import Ledger
+from tests.sample.workflows.graphs import Hooked
+from tests.stepping import Stepper
 
 
 def succeeded():
@@ -202,12 +204,12 @@ def test_hosts_whose_clocks_differ_start_nothing_early_and_rescue_nothing(
     assert all(abs(item.finished_at.timestamp() - began) < 120 for item in held)
 
 
-def cost_of_a_claim():
+def cost_of_a_claim(only_run=None):
     """Steps of SQLite's machine, or pages that PostgreSQL touched, to find and claim one item."""
     db, steps = database(), []
     faults.Errand.enqueue(queue="urgent")
     facts = {"host": "", "pid": 0, "lock_path": "", "lease": 60, "pools_json": "[]"}
-    claimant = claim.Claimant(supervisors.register(db, facts | {"names_json": "[]"}))
+    claimant = claim.Claimant(supervisors.register(db, facts | {"names_json": "[]"}), only_run)
     pages = """SELECT sum(pg_stat_get_xact_blocks_fetched(oid)) FROM pg_class
                WHERE starts_with(relname, 'fractor_item')"""
     with db.transaction():
@@ -242,6 +244,28 @@ def test_a_million_paused_delayed_and_held_items_add_nothing_to_a_claim(transact
     faults.Errand.enqueue_many([None] * 333_333, queue="paused")
     faults.Errand.enqueue_many([None] * 333_333, queue="delayed", delay=3600)
     assert cost_of_a_claim() < 4 * small
+
+
+def own_run(clock_set_back=0):
+    began = time.monotonic()
+    run = Hooked(topic="", mode="succeed").enqueue()
+    return claim.OwnRun(run.pk, began, run.created_at.timestamp() + clock_set_back)
+
+
+def test_an_older_backlog_adds_nothing_to_a_claim_for_one_run(transactional_db):
+    small = cost_of_a_claim(own_run())
+    database().execute("ANALYZE fractor_item")
+    for priority in (Priority.HIGH, Priority.NORMAL):
+        faults.Errand.enqueue_many([None] * 10_000, priority=priority)
+    backlog_at = database().now()
+    until(lambda: database().now() > backlog_at + 0.1)
+    assert cost_of_a_claim(own_run()) < 4 * small
+
+
+def test_a_run_finds_its_own_items_after_the_clock_is_set_back(db):
+    with closing(Stepper()) as stepper:
+        stepper.presence.claimant.only_run = own_run(clock_set_back=3600)
+        assert len(stepper.claim()) == 1
 
 
 @pytest.mark.slow
