@@ -62,17 +62,18 @@ class Courier(threading.Thread):
         self._next_doubt = self._doubt_until = 0.0
 
     def run(self) -> None:
-        outage = 0
+        outage, logged = 0, ""
         while True:
             try:
                 if self._step(database()):
                     break
                 if outage:
                     logger.warning("The database is back.")
-                outage = 0
+                outage, logged = 0, ""
             except BaseException as error:
-                if not outage:
-                    away = _is_outage(error)
+                # What keeps it waiting may not be what began the outage.
+                if str(error) != logged or not outage:
+                    logged, away = str(error), _is_outage(error)
                     logger.error("Waiting for the database: %s", error, exc_info=not away)
                 outage += 1
                 self._disconnect()
@@ -275,7 +276,10 @@ def _turn(db: Database, batch: list[Ending]) -> AbstractContextManager[None]:
 
 def _is_outage(error: BaseException) -> bool:
     """Only an error about the data is the batch's fault. A read-only server's, say, is not."""
-    return isinstance(error, Error) and not isinstance(error, DataError | IntegrityError)
+    # psycopg raises PostgreSQL's class 54, "program limit exceeded", as an `OperationalError`.
+    too_large = (getattr(error.__cause__, "sqlstate", None) or "").startswith("54")
+    about_data = too_large or isinstance(error, DataError | IntegrityError)
+    return isinstance(error, Error) and not about_data
 
 
 def _characters(batch: list[Ending]) -> int:

@@ -5,11 +5,12 @@ import time
 import pytest
 from django.db import connection
 
-from fractor_django.models import Failure, WorkItem
+from fractor_django.models import DeadLetter, Failure, WorkItem
 from tests.faults import audit
 from tests.processes import until
 from tests.sample import trace
 from tests.sample.workers import faults
+from tests.sample.workers.basic import Echo
 
 
 def test_one_pool_serves_many_queues_and_two_rates_on_one_key(start_worker, topic):
@@ -39,6 +40,32 @@ def test_a_slow_source_may_outlast_the_lease(transactional_db, settings):
 
     began = time.monotonic()
     assert faults.Errand.enqueue_many(slowly()) == 2
+
+
+@pytest.fixture
+def refusing_one_result(transactional_db):
+    """The database will not store the result "refused": PostgreSQL as past one of its limits."""
+    when = """BEFORE UPDATE ON fractor_item FOR EACH ROW WHEN (NEW.result_json = '"refused"')"""
+    create = f"CREATE TRIGGER refuse {when} BEGIN SELECT RAISE(ABORT, 'too large'); END"
+    drop = "DROP TRIGGER refuse"
+    if connection.vendor == "postgresql":
+        create = f"""CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql
+                     AS $$ BEGIN RAISE program_limit_exceeded USING MESSAGE = 'too large'; END $$;
+                     CREATE TRIGGER refuse {when} EXECUTE FUNCTION refuse()"""
+        drop = "DROP FUNCTION refuse CASCADE"
+    with connection.cursor() as cursor:
+        cursor.execute(create)
+        yield
+        cursor.execute(drop)
+
+
+def test_a_result_that_the_database_refuses_harms_no_other(refusing_one_result, burst):
+    Echo.enqueue_many(["refused" if number == 700 else number for number in range(1000)])
+    burst("--processes", "1")
+    assert audit.states() == {"succeeded": 999, "dead": 1}
+    letter = DeadLetter.objects.get()
+    assert letter.input == "refused"
+    assert "too large" in letter.error_message
 
 
 @pytest.mark.slow
