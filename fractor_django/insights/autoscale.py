@@ -7,6 +7,7 @@ from typing import Protocol
 
 from django.core.cache import cache
 
+from fractor_django.core.counts import check_count
 from fractor_django.core.durations import Duration, seconds
 from fractor_django.core.queue import Queue
 
@@ -54,9 +55,7 @@ class AutoScaler:
         Queue(self.queue)
         seconds(self.cooldown, "cooldown")
         for name, least in (("min_count", 0), ("max_count", 1), ("step_count", 1)):
-            value = getattr(self, name)
-            if type(value) is not int or value < least:
-                raise ValueError(f"{name} must be a whole number of {least} or more: {value!r}.")
+            check_count(getattr(self, name), name, least)
         if self.max_count < self.min_count:
             raise ValueError(f"max_count {self.max_count} is below min_count {self.min_count}.")
         if self._band < 1:
