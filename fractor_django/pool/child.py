@@ -110,7 +110,8 @@ def main(slots: list[SlotEnds], bell: Connection, life: Connection) -> None:
 
     They are opened here and in turn, because the second may need what the first sets up.
     """
-    os.setpgid(0, 0)
+    # A mere group would be in the terminal's background, where touching that stops a process.
+    os.setsid()
     _die_with_supervisor(life)
     _leave_signals_to_supervisor()
     channels = [Channel(ends, bell) for ends in slots]

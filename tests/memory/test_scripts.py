@@ -123,6 +123,24 @@ if __name__ == "__main__":
         assert (process.communicate(timeout=DEADLINE)[0], process.returncode) == ("1\n", 0)
 
 
+def test_a_job_can_run_a_program_that_sets_up_the_terminal(tmp_path):
+    source = """
+import os, subprocess
+from fractor_django import Supervisor, WorkerPool
+from tests.memory.workers import Do, do
+
+if __name__ == "__main__":
+    _, terminal = os.openpty()
+    os.open(os.ttyname(terminal), os.O_RDWR)  # It becomes this session's terminal.
+    supervisor = Supervisor([WorkerPool(Do, 1)])
+    command = f"stty sane < {os.ttyname(terminal)}"
+    supervisor.add_work_item(do("make", subprocess.getstatusoutput, command))
+    print(supervisor.run().results[0].result)
+"""
+    with running(tmp_path, source=source) as process:
+        assert process.communicate(timeout=DEADLINE)[0] == "(0, '')\n"
+
+
 def test_a_script_without_a_main_guard_gets_one_clear_error(tmp_path):
     source = """
 from fractor_django import Supervisor, Work, WorkerPool
