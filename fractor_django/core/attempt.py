@@ -2,14 +2,21 @@
 
 import asyncio
 import contextvars
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing, closing
 from inspect import isawaitable
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
-from typing import Any
+from typing import Any, Protocol
 
 from .result import WorkResult
 
 _UNFINISHED = frozenset({CoroutineType, GeneratorType, AsyncGeneratorType})
+
+
+class Sink(Protocol):
+    """Takes what a generator yields."""
+
+    def append(self, value: Any, /) -> None: ...
 
 
 class Attempts:
@@ -18,20 +25,15 @@ class Attempts:
     def __init__(self) -> None:
         self._runner = asyncio.Runner()
 
-    def run(
-        self,
-        function: Callable[[Any], Any],
-        argument: Any,
-        collect: Callable[[Iterator[Any]], Any] = list,
-    ) -> Any:
+    def run(self, function: Callable[[Any], Any], argument: Any, sink: Sink | None = None) -> Any:
         """Return the function's value, or a `WorkResult` if and only if the attempt failed.
 
-        What a generator yields goes to `collect`, whose answer is the value.
+        A generator's value is `sink`, or else a new list, with what it yielded.
         """
         try:
             value = function(argument)
             if type(value) in _UNFINISHED:
-                value = self._finish(value, collect)
+                value = self._finish(value, [] if sink is None else sink)
         except BaseException as error:
             return raised(error)
         if isinstance(value, WorkResult) and value.error is None:
@@ -47,16 +49,17 @@ class Attempts:
     def close(self) -> None:
         self._runner.close()
 
-    def _finish(self, value: Any, collect: Callable[[Iterator[Any]], Any]) -> Any:
+    def _finish(self, value: Any, sink: Sink) -> Any:
         value = self.resolve(value)
         if isinstance(value, AsyncGeneratorType):
-            value = self._iterate(value)
-        return collect(value) if isinstance(value, GeneratorType) else value
-
-    def _iterate(self, values: AsyncIterator[Any]) -> Iterator[Any]:
-        end = object()
-        while (value := self.resolve(anext(values, end))) is not end:
-            yield value
+            self.resolve(_drain(value, sink))
+        elif isinstance(value, GeneratorType):
+            with closing(value):
+                for each in value:
+                    sink.append(each)
+        else:
+            return value
+        return sink
 
 
 def raised(error: BaseException) -> WorkResult[Any]:
@@ -68,6 +71,13 @@ def raised(error: BaseException) -> WorkResult[Any]:
         result = WorkResult(error=error)
     result.raised = True
     return result
+
+
+async def _drain(values: AsyncGenerator[Any, Any], sink: Sink) -> None:
+    """In one task, so that context variables and `asyncio.timeout` last across a `yield`."""
+    async with aclosing(values):
+        async for value in values:
+            sink.append(value)
 
 
 async def _awaited(awaitable: Awaitable[Any]) -> Any:

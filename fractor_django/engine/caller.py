@@ -2,7 +2,7 @@
 
 import inspect
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -16,7 +16,7 @@ from fractor_django.core.worker import Worker
 from fractor_django.models import WorkflowRun
 
 from .job_context import JobContext
-from .spool import store_values
+from .spool import Spool
 
 logger = logging.getLogger("fractor_django.job")
 
@@ -24,7 +24,6 @@ logger = logging.getLogger("fractor_django.job")
 Call = tuple[Callable[[Any], Any], Any]
 #: The code of a result that cannot be stored: a bug in the job, and no fault of its input.
 UNSTORABLE = "unstorable_result"
-_STORED = object()
 _PRIORITIES = tuple(Priority)
 
 
@@ -52,26 +51,17 @@ class Caller:
     def call(self, ctx: JobContext, call: Call) -> str | WorkResult[Any]:
         """Return the result's JSON, or the `WorkResult` of a failure."""
         routine = ctx.routine
-        function, argument = call
-        if routine.job:
-            if routine.wrapped:
-                function = partial(self._around, ctx, function)
-            value = self._attempts.run(function, argument, partial(_collect, ctx))
-        else:
-            value = self._attempts.run(function, argument)
+        if routine.job and routine.signature.yields:
+            return self._call_yielding(ctx, call)
+        value = self._attempt(ctx, call)
         if isinstance(value, WorkResult):
-            if isinstance(argument, Work) and value.work is None:
-                value.work = argument
             return value
+        if ctx.claim.kind == "hook":
+            return "null"
         try:
-            if routine.job and routine.signature.yields and value is not _STORED:
-                value = _collect(ctx, value or ())
-                return "null" if value is _STORED else value
-            if value is _STORED or ctx.claim.kind == "hook":
-                return "null"
             return routine.output_codec.encode(value, routine.result_label)
         except PayloadError as error:
-            return _unstorable(error)
+            return _unstorable(raised(error))
         except Exception as error:
             return raised(error)
 
@@ -100,41 +90,39 @@ class Caller:
             instance = self._workers[worker] = worker()
         return instance
 
-    def _around(self, ctx: JobContext, function: Callable[[Any], Any], argument: Any) -> Any:
+    def _call_yielding(self, ctx: JobContext, call: Call) -> str | WorkResult[Any]:
+        routine = ctx.routine
+        encode = partial(routine.output_codec.encode, what=f"A value that {routine.label} yielded")
+        with Spool(ctx.claim, encode) as spool:
+            value = self._attempt(ctx, call, spool)
+            if not isinstance(value, WorkResult):
+                # A fallback may have returned a list instead, or nothing.
+                value = self._attempts.run(lambda values: spool.store(values or ()), value)
+        if isinstance(value, WorkResult):
+            return _unstorable(value) if value.error is spool.refusal else value
+        return "null"
+
+    def _attempt(self, ctx: JobContext, call: Call, spool: Spool | None = None) -> Any:
+        function, argument = call
+        if ctx.routine.wrapped:
+            function = partial(self._around, ctx, function, spool)
+        value = self._attempts.run(function, argument, spool)
+        if isinstance(value, WorkResult) and isinstance(argument, Work) and value.work is None:
+            value.work = argument
+        return value
+
+    def _around(
+        self, ctx: JobContext, function: Callable[[Any], Any], spool: Spool | None, argument: Any
+    ) -> Any:
         around = ctx.arguments.around_job
         with (contextmanager(around) if inspect.isgeneratorfunction(around) else around)(ctx):
-            value = self._attempts.run(function, argument, partial(_collect, ctx))
+            value = self._attempts.run(function, argument, spool)
             if isinstance(value, WorkResult) and value.raised:
                 assert isinstance(value.error, BaseException)
                 raise value.error
             return value
 
 
-def _collect(ctx: JobContext, values: Iterable[Any]) -> Any:
-    routine = ctx.routine
-    if not routine.signature.yields:
-        return list(values)
-    encode, what = routine.output_codec.encode, f"A value that {routine.label} yielded"
-
-    def encoded(value: Any) -> str:
-        try:
-            return encode(value, what)
-        except PayloadError as error:
-            refused.append(error)
-            raise
-
-    refused: list[PayloadError] = []
-    try:
-        store_values(ctx.claim, map(encoded, values))
-    except PayloadError:
-        # One that the generator raised is its own error.
-        if not refused:
-            raise
-        return _unstorable(refused[0])
-    return _STORED
-
-
-def _unstorable(error: PayloadError) -> WorkResult[Any]:
-    result = raised(error)
+def _unstorable(result: WorkResult[Any]) -> WorkResult[Any]:
     result.error_code = UNSTORABLE
     return result

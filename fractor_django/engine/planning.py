@@ -8,7 +8,7 @@ from fractor_django.core.exceptions import DefinitionError, PayloadError
 from fractor_django.store.outcomes import Plan
 
 from .job_context import JobContext
-from .spool import store_values
+from .spool import Spool
 
 
 def plan(ctx: JobContext) -> str:
@@ -18,7 +18,8 @@ def plan(ctx: JobContext) -> str:
     else:
         decision = Plan(serial=callable(routine.parallel) and not routine.parallel(ctx))
         if ctx.node.each == "plan":
-            store_values(ctx.claim, _elements(ctx))
+            with Spool(ctx.claim, str) as spool:
+                spool.store(_elements(ctx))
     return msgspec.json.encode(decision).decode()
 
 

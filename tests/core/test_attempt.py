@@ -1,6 +1,7 @@
 import asyncio
 import sys
 from contextlib import closing
+from contextvars import ContextVar
 
 import pytest
 
@@ -43,6 +44,28 @@ def test_a_raised_error_is_told_from_a_returned_one(attempts):
 
 def test_a_generator_that_raises_fails_the_attempt(attempts):
     assert attempts.run(counted, "x").error_class == "TypeError"
+
+
+def test_an_async_generator_keeps_its_context_across_a_yield(attempts):
+    tenant = ContextVar("tenant", default="nobody")
+
+    async def pages(name):
+        yield tenant.get()
+        tenant.set(name)
+        yield tenant.get()
+        yield tenant.get()
+
+    for name in ("acme", "other"):
+        assert attempts.run(pages, name) == ["nobody", name, name]
+
+
+def test_an_async_generator_keeps_its_timeout_across_a_yield(attempts):
+    async def pages(_):
+        async with asyncio.timeout(0.01):
+            yield 1
+            await asyncio.sleep(5)
+
+    assert attempts.run(pages, None).error_category == "timeout"
 
 
 def test_sys_exit_is_a_failure_that_names_it(attempts):
