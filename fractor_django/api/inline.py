@@ -7,10 +7,12 @@ from typing import Any
 from django.core.exceptions import ImproperlyConfigured
 
 from fractor_django.conf import PoolSettings
+from fractor_django.core.counts import check_count, check_optional_count
 from fractor_django.core.exceptions import WorkerStartError
 from fractor_django.engine.chores import Chore, ChoreThread, bound_dead_letters
 from fractor_django.engine.supervisor import DurableSupervisor
 from fractor_django.models import WorkflowRun
+from fractor_django.pool.inheritance import IN_MEMORY_DATABASE
 from fractor_django.store.claim import OwnRun
 from fractor_django.store.connect import database
 from fractor_django.store.runs import tree_is_idle
@@ -32,11 +34,10 @@ def run_here(
     refuse_in_transaction("run()")
     db = database()
     if not db.shared and db.connection.is_in_memory_db():
-        raise ImproperlyConfigured(
-            "run() starts processes, which cannot reach an in-memory SQLite database. Set "
-            "DATABASES['default']['TEST'] = {'NAME': 'test.sqlite3'}, or use "
-            "fractor_django.testing.drain()."
-        )
+        problem = IN_MEMORY_DATABASE.format(alias=db.connection.alias)
+        raise ImproperlyConfigured(f"{problem} Or use fractor_django.testing.drain() for run().")
+    check_optional_count(processes, "processes")
+    check_count(threads, "threads")
     began = monotonic()
     run = start_run(workflow, {})
     supervisor = DurableSupervisor(

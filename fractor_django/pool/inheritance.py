@@ -8,6 +8,11 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
+IN_MEMORY_DATABASE = (
+    "A child process cannot reach an in-memory SQLite database. In tests, set "
+    "DATABASES[{alias!r}]['TEST'] = {{'NAME': 'test.sqlite3'}}."
+)
+
 
 @dataclass(frozen=True)
 class DjangoSetup:
@@ -32,6 +37,18 @@ class DjangoSetup:
         connections.close_all()
         for alias, database in overrides["DATABASES"].items():
             connections[alias].settings_dict.update(database)
+        import_module("django.db.backends.signals").connection_created.connect(_guard_connection)
+
+
+def _guard_connection(connection: Any, **_: Any) -> None:
+    """Django's default test database would be here too, but empty."""
+    if str(connection.settings_dict["NAME"]).startswith("file:memorydb_"):
+        connection.execute_wrappers.append(_refuse_query)
+
+
+def _refuse_query(execute: Any, sql: str, params: Any, many: bool, context: dict[str, Any]) -> None:
+    message = IN_MEMORY_DATABASE.format(alias=context["connection"].alias)
+    raise import_module("django.core.exceptions").ImproperlyConfigured(message)
 
 
 def inherited_setup() -> DjangoSetup | None:

@@ -37,3 +37,13 @@ def test_a_lost_database_connection_fails_one_item_only():
     )
     lost, after = supervisor.stream()
     assert (lost.error_category, after.result) == ("network", 7)
+
+
+@pytest.mark.skipif(connection.vendor != "sqlite", reason="Only SQLite's can be in memory.")
+@pytest.mark.django_db
+def test_a_query_on_an_in_memory_test_database_names_the_fix(monkeypatch):
+    name = "file:memorydb_default?mode=memory&cache=shared"
+    monkeypatch.setitem(connection.settings_dict, "NAME", name)
+    supervisor = Supervisor([WorkerPool(Disconnect, 1)])
+    supervisor.add_work_items([Work("SELECT 1")] * 2)
+    assert ["['TEST']" in error.error_message for error in supervisor.run().errors] == [True] * 2
