@@ -61,6 +61,9 @@ def register_error(
     Text such as `"stripe.RateLimitError"` (top-level package, then class name) matches a class
     without importing it. Call this where child processes run it too, such as in `workers.py`.
     """
+    is_class = isinstance(cls, type) and issubclass(cls, BaseException)
+    if not (is_class or (isinstance(cls, str) and "." in cls)):
+        raise TypeError(f"register_error takes an exception class or 'package.Class', not {cls!r}.")
     category = ErrorCategory(category)
     classification = (category, Severity(severity) if severity else default_severity(category))
     register_rule(cls, lambda error: classification)

@@ -16,7 +16,7 @@ ErrorKinds = ErrorKind | Iterable[ErrorKind]
 
 def error_kinds(on: ErrorKinds) -> tuple[ErrorKind, ...]:
     """Check an `on=` option, and return it as exception classes and categories."""
-    kinds = [on] if isinstance(on, str | type) else list(on)
+    kinds = list(on) if isinstance(on, Iterable) and not isinstance(on, str | type) else [on]
     return tuple(
         kind if isinstance(kind, type) and issubclass(kind, BaseException) else ErrorCategory(kind)
         for kind in kinds

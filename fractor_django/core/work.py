@@ -25,13 +25,14 @@ class Priority(IntEnum):
         return cls.__members__.get(value.upper()) if isinstance(value, str) else None
 
 
-# Looking a member up on its enum costs as much as the rest of `Work.__init__`.
-_NORMAL = Priority.NORMAL
 _set = object.__setattr__
 
 
 class Work(Generic[InputT]):
-    """An immutable input for a worker. Subclass it to route work or to add behaviour."""
+    """An immutable input for a worker. Subclass it to route work or to add behaviour.
+
+    `priority` and `timeout` default to the class's: for `Work` itself, `NORMAL` and none.
+    """
 
     input: InputT
     priority: Priority = Priority.NORMAL
@@ -40,12 +41,12 @@ class Work(Generic[InputT]):
     def __init__(
         self,
         input: InputT,
-        priority: Priority = Priority.NORMAL,
+        priority: Priority | None = None,
         timeout: Duration | None = None,
     ) -> None:
         # One is built per item, so the defaults stay on the class and no `__dict__` is made.
         _set(self, "input", input)
-        if priority is not _NORMAL:
+        if priority is not None and priority is not self.priority:
             _set(self, "priority", Priority(priority))
         if timeout is not None:
             _set(self, "timeout", seconds(timeout, "timeout"))

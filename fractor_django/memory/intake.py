@@ -3,15 +3,17 @@
 import logging
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
-from operator import attrgetter
+from collections.abc import Callable, Iterable
+from functools import partial
+from itertools import groupby
+from operator import itemgetter
 from time import monotonic
 from typing import Any
 
 from fractor_django.core.work import Work
 
 from .item import UNPACKED, Item
+from .pending import Part, Pending
 from .routing import Destination, Routes
 from .source import Source
 from .station import Station
@@ -52,7 +54,11 @@ class Intake:
 
     def add(self, works: Iterable[Work[Any]], to: Destination | None) -> None:
         routes = self.routes.to(to)
-        if isinstance(works, list | tuple):
+        if isinstance(works, Pending) and to is None:
+            self._resume(works)
+        elif isinstance(works, Work):
+            raise TypeError("add_work_items takes an iterable of Work. For one, use add_work_item.")
+        elif isinstance(works, list | tuple):
             # Already in memory, so it is checked at once and all of it is ranked by priority.
             stations = [routes[type(work)] for work in works]
             first, now = self._reserve(len(works)), monotonic()
@@ -91,15 +97,31 @@ class Intake:
         if fresh and self.queue is not None:
             self.queue._restore(fresh)
 
-    def take_unfinished(self) -> Iterator[Work[Any]]:
+    def take_unfinished(self) -> list[Part]:
         """Remove all that has no result. What came from the queue goes back there."""
         self._admit_arrivals()
-        items = [item for station in self._stations for item in station.take_unfinished()]
+        held = [(station, item) for station in self._stations for item in station.take_unfinished()]
         if self.queue is not None:
-            self.queue._restore([item for item in items if item.queued])
-        items = sorted((item for item in items if not item.queued), key=attrgetter("number"))
-        unread = [self._sources.popleft().works for _ in range(len(self._sources))]
-        return chain([item.work for item in items], *unread)
+            self.queue._restore([item for _, item in held if item.queued])
+        held = sorted((each for each in held if not each[1].queued), key=lambda e: e[1].number)
+        destination_of = self.routes.destination_of
+        parts = [
+            Part(iter([item.work for _, item in run]), destination_of(station), lazy=False)
+            for station, run in groupby(held, itemgetter(0))
+        ]
+        while self._sources:
+            source = self._sources.popleft()
+            only, *others = source.routes.stations
+            parts.append(Part(source.works, None if others else destination_of(only), lazy=True))
+        return parts
+
+    def _resume(self, pending: Pending) -> None:
+        while pending.parts:
+            works, to, lazy = pending.parts[0]
+            # A pool that is not here is refused while its work is still pending.
+            self.routes.to(to)
+            self.add(works if lazy else list(works), to)
+            pending.parts.popleft()
 
     def _reserve(self, count: int) -> int:
         with self._numbering:
@@ -132,20 +154,27 @@ class Intake:
             return None
         now = monotonic()
         if now >= self._next_poll:
-            if not self.exhausted or not any(station.room() for station in self._stations):
+            has_room = any(station.room() for station in self._stations)
+            if not (self.exhausted and has_room) or any(s.piled_up for s in self._stations):
                 return POLL_SECONDS
             self._next_poll = now + POLL_SECONDS
             for source in self._polled:
                 try:
                     works = source()
-                    self.add([works] if isinstance(works, Work) else list(works or ()), None)
+                    for work in [works] if isinstance(works, Work) else works or ():
+                        self._add_polled(work)
                 except Exception:
                     logger.exception("The work source %r failed. It will be polled again.", source)
         return self._next_poll - monotonic()
 
+    def _add_polled(self, work: Work[Any]) -> None:
+        try:
+            self.add([work], None)
+        except (TypeError, ValueError) as error:
+            logger.error("A work source gave %r, which is refused: %s", work, error)
+
     def _read_queue(self, queue: WorkQueue) -> None:
         for station in self._stations:
-            if len(queue) and (room := station.room()):
-                classes = [cls for cls, routed in self.routes.copy().items() if routed is station]
+            if len(queue) and (room := station.room()) and not station.piled_up:
                 station.feed()
-                station.hand_over(queue._take(room, classes))
+                station.hand_over(queue._take(room, partial(self.routes.leads, station=station)))

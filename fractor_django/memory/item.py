@@ -11,6 +11,11 @@ UNPACKED = object()
 _UNFINISHED: Any = None
 
 
+def check_work_class(cls: type) -> None:
+    if not issubclass(cls, Work):
+        raise TypeError(f"Expected Work, not {cls.__name__}. Wrap each input: Work(value).")
+
+
 class Item(Task):
     """`number` is its place in the input, and `ready_at` when it began to wait."""
 

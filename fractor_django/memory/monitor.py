@@ -35,6 +35,8 @@ class PerformanceMonitor:
     """Times every item of `supervisor`, and samples memory and queue depth each `interval`."""
 
     def __init__(self, supervisor: Supervisor, interval: Duration = 0.25) -> None:
+        if not isinstance(supervisor, Supervisor):
+            raise TypeError(f"PerformanceMonitor takes a Supervisor, not {supervisor!r}.")
         self._supervisor = supervisor
         self._interval = positive_seconds(interval, "interval")
         self._lock = threading.Lock()

@@ -27,15 +27,16 @@ def progress_bar(
     task = bar.add_task("", total=None, failed=0)
     before = status()
 
-    def update() -> None:
+    def update(ended: bool = False) -> None:
         now = status()
         failed = now.failed - before.failed
         finished = failed + now.succeeded - before.succeeded
-        total = finished + now.running + now.waiting if total_known() else None
+        # Once a run has ended, what it left undone no longer waits. `None` keeps the last total.
+        total = finished + now.running + now.waiting if total_known() and not ended else None
         bar.update(task, completed=finished, total=total, failed=failed)
 
     with bar:
         try:
             yield update
         finally:
-            update()
+            update(ended=True)

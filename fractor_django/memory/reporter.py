@@ -1,7 +1,6 @@
 """Counts errors, and says which need attention."""
 
 import json
-import logging
 import threading
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
@@ -14,7 +13,7 @@ from fractor_django.core.names import printable
 from fractor_django.core.report import ErrorCounts, error_rate, rising
 from fractor_django.core.result import WorkResult
 
-logger = logging.getLogger("fractor_django")
+from .callbacks import Callbacks
 
 ErrorCallback = Callable[[WorkResult[Any], str | None], object]
 CallbackT = TypeVar("CallbackT", bound=ErrorCallback)
@@ -64,25 +63,22 @@ class ErrorReporter:
         self._counts = ErrorCounts()
         self._critical: deque[CriticalError] = deque(maxlen=_MAX_CRITICAL)
         self._ticks: deque[tuple[int, Counter[str]]] = deque(maxlen=2 * _TICKS_PER_WINDOW)
-        self._callbacks: list[ErrorCallback] = []
+        self._callbacks = Callbacks()
 
     def record(self, result: WorkResult[Any], job_name: str | None = None) -> None:
         """Count a success or a failure."""
+        if not isinstance(result, WorkResult):
+            raise TypeError(f"Expected a WorkResult, not {result!r}. Use WorkResult(error=...).")
         with self._lock:
             if result.success:
                 self._successes += 1
                 return
             self._count_error(result, job_name)
-        for callback in self._callbacks:
-            try:
-                callback(result, job_name)
-            except Exception:
-                logger.exception("The callback %r raised.", callback)
+        self._callbacks.call(result, job_name)
 
     def on_error(self, callback: CallbackT) -> CallbackT:
         """Call `callback(result, job_name)` for each failure that is recorded."""
-        self._callbacks.append(callback)
-        return callback
+        return self._callbacks.add(callback)
 
     def report(self) -> ErrorReport:
         """All that was recorded, as a dict."""

@@ -6,6 +6,7 @@ from fractor_django.core.signature import worker_signature
 from fractor_django.core.work import Work
 from fractor_django.core.worker import Worker
 
+from .item import check_work_class
 from .station import Station
 from .worker_pool import WorkerPool
 
@@ -30,9 +31,21 @@ class Routes(dict[type, Station]):
             )
         return Routes(named)
 
+    def destination_of(self, station: Station) -> Destination | None:
+        """What `to` takes for that station: its worker if it can, which other supervisors know."""
+        if len(self.stations) == 1:
+            return None
+        namesakes = sum(each.spec.worker is station.spec.worker for each in self.stations)
+        return station.spec.worker if namesakes == 1 else station.spec
+
+    def leads(self, cls: type, station: Station) -> bool:
+        try:
+            return self[cls] is station
+        except ValueError:
+            return False
+
     def __missing__(self, cls: type) -> Station:
-        if not issubclass(cls, Work):
-            raise TypeError(f"Expected Work, not {cls.__name__}. Wrap each input: Work(value).")
+        check_work_class(cls)
         fitting = self.stations
         if len(fitting) > 1:
             taken = {s: worker_signature(s.spec.worker).work_class for s in fitting}

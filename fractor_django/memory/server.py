@@ -3,7 +3,7 @@
 import atexit
 import logging
 import threading
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
 from typing import Self
 
 from .supervisor import Supervisor
@@ -24,7 +24,7 @@ class ContinuousServer(Supervisor):
         if not isinstance(work_queue, WorkQueue | None):
             raise TypeError(f"work_queue must be a WorkQueue, not {work_queue!r}.")
         self.work_queue = self._intake.queue = work_queue or WorkQueue()
-        self.work_queue._attach(self._intake.routes.__getitem__, self._crew.wake)
+        self.work_queue._attach(self._intake.routes.__getitem__)
         self._thread: threading.Thread | None = None
         self._failure: BaseException | None = None
 
@@ -55,6 +55,10 @@ class ContinuousServer(Supervisor):
         failure, self._failure = self._failure, None
         if failure:
             raise failure
+
+    def _turns(self, progress: bool) -> Generator[None, None, None]:
+        with self.work_queue._waking(self._crew.wake):
+            yield from super()._turns(progress)
 
     def _serve(self) -> None:
         try:

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 from time import monotonic
 from typing import Any
 
@@ -10,6 +10,7 @@ from fractor_django.core.work import Priority, Work
 
 from .item import UNPACKED, Item
 from .routing import Routes
+from .station import PILE_LIMIT
 from .transit import SCALARS
 
 # Priorities can only be honoured among the items that have been read.
@@ -17,8 +18,6 @@ _AHEAD_ITEMS = 1000
 _AHEAD_BYTES = 32 * 2**20
 # Reading stops the supervisor from doing anything else, so it is done in slices.
 _SLICE_SECONDS = 0.005
-# Where work is routed, one pool's items pile up while another's are looked for.
-_PILE_LIMIT = 20_000
 _SMALL = SCALARS - {str}
 _SHORT = 1000
 
@@ -44,7 +43,7 @@ class Source:
             # What was added after this source does not count against it.
             overtaken = (waiting.first() or last) > last
             held = (0 if overtaken else len(waiting)) + len(station.delayed)
-            if held >= _PILE_LIMIT:
+            if held >= PILE_LIMIT:
                 return 0
             held -= len(station.delayed)
             if held <= (demand := station.demand()) + self._ahead // 2:
@@ -71,7 +70,12 @@ class Source:
                         if now > deadline:
                             break
                         continue
-                station, item = routes[type(work)], Item(UNPACKED, work, number, now)
+                try:
+                    station, item = routes[type(work)], Item(UNPACKED, work, number, now)
+                except (TypeError, ValueError):
+                    # It ends the run, and stays pending with the rest.
+                    self.works = chain([work], self.works)
+                    raise
                 if station.pack(item):
                     station.waiting.add(item)
                     size += sys.getsizeof(item.payload)

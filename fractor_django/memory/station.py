@@ -6,7 +6,8 @@ from heapq import heappop, heappush
 from time import monotonic
 from typing import Any
 
-from fractor_django.core.durations import optional_seconds
+from fractor_django.core.attempt import raised
+from fractor_django.core.durations import optional_seconds, seconds
 from fractor_django.core.exceptions import WorkerStartError
 from fractor_django.core.result import WorkResult
 from fractor_django.pool.inheritance import inherited_setup
@@ -25,6 +26,8 @@ from .worker_pool import WorkerPool
 # Nobody waits for one result of a batch, so the supervisor can be woken less often.
 _BATCH_CHUNK_SECONDS = 0.025
 _CHUNKS_AHEAD = 3
+# Items pile up while they wait to retry, or while another pool's are looked for.
+PILE_LIMIT = 20_000
 
 
 class Station:
@@ -72,6 +75,11 @@ class Station:
     def unfinished(self) -> int:
         return len(self.waiting) + len(self.delayed) + len(self._refused) + self.pool.load()
 
+    @property
+    def piled_up(self) -> bool:
+        """Whether it holds so much that it cannot start that no more should be taken in."""
+        return len(self.waiting) + len(self.delayed) >= PILE_LIMIT
+
     def demand(self) -> int:
         """How many more items its pool can use: one per idle slot, more where work is fast."""
         return self.pool.demand(max(1, self.pool.pace.chunk_size(None) * _CHUNKS_AHEAD))
@@ -88,7 +96,14 @@ class Station:
         except Exception as error:
             self.refuse(item, cannot_travel("input", error))
             return False
-        item.timeout = self.timeout if work.timeout is None else work.timeout
+        try:
+            # A subclass may have set it without `Work.__init__`.
+            item.timeout = (
+                self.timeout if work.timeout is None else seconds(work.timeout, "timeout")
+            )
+        except (TypeError, ValueError) as error:
+            self.refuse(item, raised(error))
+            return False
         return True
 
     def refuse(self, item: Item, result: WorkResult[Any]) -> None:

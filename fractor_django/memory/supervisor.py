@@ -1,11 +1,9 @@
 """Runs workers in parallel, with no database."""
 
-import logging
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing
-from itertools import chain
 from math import inf
 from time import monotonic
 from typing import Any, Self, TypeVar
@@ -15,21 +13,20 @@ from fractor_django.core.result import WorkResult
 from fractor_django.core.work import Work
 
 from .aggregator import ResultAggregator
+from .callbacks import Callbacks, checked_function
 from .crew import Crew
 from .garbage import collecting_seldom
 from .intake import Intake, WorkSource
 from .item import Item
+from .pending import Pending
 from .routing import Destination
 from .signals import handling_signals
 from .station import Station
 from .status import Status
 from .worker_pool import WorkerPool
 
-logger = logging.getLogger("fractor_django")
-
 CallbackT = TypeVar("CallbackT", bound=Callable[[WorkResult[Any]], object])
 SourceT = TypeVar("SourceT", bound=WorkSource)
-FunctionT = TypeVar("FunctionT")
 
 # When the caller leaves, items this near their end are spared, and their workers closed.
 _LEAVING_SECONDS = 0.1
@@ -48,17 +45,20 @@ class Supervisor:
             raise TypeError(f"pools must be a list such as [WorkerPool(MyWorker)], not {pools!r}.")
         self.continuous = continuous
         self.results = ResultAggregator()
-        #: The work that a run which was cut short left without a result.
-        self.pending: Iterator[Work[Any]] = iter(())
+        self._pending = Pending()
         stations = [Station(spec) for spec in specs]
         self._intake = Intake(stations)
         self._crew = Crew(stations, self._intake, continuous)
-        self._on_result: list[Callable[[WorkResult[Any]], object]] = []
-        self._on_error: list[Callable[[WorkResult[Any]], object]] = []
+        self._on_result, self._on_error = Callbacks(), Callbacks()
         self._observers: tuple[Callable[[list[Item]], None], ...] = ()
         self._undelivered: deque[Item] = deque()
         self._running = threading.Lock()
         self._warm = self._stopping = self._urgent = self._signalled = self._in_caller = False
+
+    @property
+    def pending(self) -> Iterator[Work[Any]]:
+        """The work that a run which was cut short left without a result. Add it to resume."""
+        return self._pending
 
     def add_work_item(self, work: Work[Any], to: Destination | None = None) -> None:
         """Add one piece of work. Any thread may, also during a run."""
@@ -73,19 +73,17 @@ class Supervisor:
         """Call `source` every 0.1 s while there is room. It returns work items or `None`."""
         if not self.continuous:
             raise RuntimeError("A work source never ends: use Supervisor(pools, continuous=True).")
-        self._intake.poll(_callable(source))
+        self._intake.poll(checked_function(source))
         self._crew.wake()
         return source
 
     def on_result(self, callback: CallbackT) -> CallbackT:
         """Call `callback` with each success, in the supervisor's thread."""
-        self._on_result.append(_callable(callback))
-        return callback
+        return self._on_result.add(callback)
 
     def on_error(self, callback: CallbackT) -> CallbackT:
         """Call `callback` with each failure that will not be retried."""
-        self._on_error.append(_callable(callback))
-        return callback
+        return self._on_error.add(callback)
 
     def run(self, progress: bool = False) -> ResultAggregator:
         """Work until all is done or, if continuous, until stopped. Returns `results`."""
@@ -197,7 +195,7 @@ class Supervisor:
             finally:
                 self._keep_undelivered()
                 if not finished:
-                    self.pending = chain(self.pending, self._intake.take_unfinished())
+                    self._pending = Pending([*self._pending.parts, *self._intake.take_unfinished()])
                 self._stopping = self._urgent = False
 
     def _gather(self) -> None:
@@ -211,19 +209,13 @@ class Supervisor:
         if self._on_result or self._on_error:
             self._in_caller = True
             try:
-                self._call_back(items)
+                for item in items:
+                    result = item.result
+                    (self._on_result if result.error is None else self._on_error).call(result)
             finally:
                 self._in_caller = False
         if self._intake.queue is not None:
             self._intake.queue._finish(sum(item.queued for item in items))
-
-    def _call_back(self, items: list[Item]) -> None:
-        for item in items:
-            for callback in self._on_result if item.result.error is None else self._on_error:
-                try:
-                    callback(item.result)
-                except Exception:
-                    logger.exception("The callback %r raised.", callback)
 
     def _keep_undelivered(self) -> None:
         if not self.continuous:
@@ -245,9 +237,3 @@ class Supervisor:
 
 def _interrupted() -> Interrupted:
     return Interrupted("A signal stopped the batch. See the supervisor's `results` and `pending`.")
-
-
-def _callable(function: FunctionT) -> FunctionT:
-    if not callable(function):
-        raise TypeError(f"Expected a function, not {function!r}.")
-    return function

@@ -78,7 +78,8 @@ def unpack_failure(packed: tuple[Any, ...]) -> WorkResult[Any]:
         result.error = RemoteError(result.error_message)
     if isinstance(result.error, BaseException) and result.traceback:
         # A traceback does not survive pickling, and `raise result.error` should show it.
-        result.error.__cause__ = RemoteError(f"In the child process:\n{result.traceback}")
+        with suppress(Exception):  # It may be frozen.
+            result.error.__cause__ = RemoteError(f"In the child process:\n{result.traceback}")
     return result
 
 

@@ -2,7 +2,8 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Container
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import count
 from operator import attrgetter
 from queue import Empty, Full
@@ -13,7 +14,7 @@ from fractor_django.core.counts import check_optional_count
 from fractor_django.core.durations import Duration, optional_seconds, positive_seconds
 from fractor_django.core.work import Priority, Work
 
-from .item import UNPACKED, Item
+from .item import UNPACKED, Item, check_work_class
 
 
 class WorkQueue:
@@ -34,15 +35,12 @@ class WorkQueue:
         self._numbers = count(-(2**62))
         lock = threading.RLock()
         self._changed, self._finished = threading.Condition(lock), threading.Condition(lock)
-        self._check: Callable[[type], object] | None = None
-        self._wake: Callable[[], None] | None = None
+        self._check: Callable[[type], object] = check_work_class
+        self._wakes: list[Callable[[], None]] = []
 
     def put(self, work: Work[Any], timeout: Duration | None = None) -> None:
         """Add `work`, waiting for room. Raises `queue.Full` after `timeout`."""
-        if not isinstance(work, Work):
-            raise TypeError(f"Expected Work, not {type(work).__name__}. Wrap it: Work(value).")
-        if self._check:
-            self._check(type(work))
+        self._check(type(work))
         with self._changed:
             if not self._changed.wait_for(self._has_room, optional_seconds(timeout, "timeout")):
                 raise Full(f"The queue still holds its limit of {self.max_size} items.")
@@ -52,15 +50,14 @@ class WorkQueue:
             self._size += 1
             self._unfinished += 1
             self._changed.notify_all()
-        if self._wake:
-            self._wake()
+        self._wake()
 
     def get(self, timeout: Duration | None = None) -> Work[Any]:
         """Remove the next item, waiting for one. Raises `queue.Empty` after `timeout`."""
         with self._changed:
             if not self._changed.wait_for(self.__len__, optional_seconds(timeout, "timeout")):
                 raise Empty("The queue is empty.")
-            [item] = self._take(1, {cls for cls, _ in self._lines})
+            [item] = self._take(1, lambda cls: True)
             self._finish(1)
             return item.work
 
@@ -80,13 +77,27 @@ class WorkQueue:
 
     # What follows is the supervisor's side.
 
-    def _attach(self, check: Callable[[type], object], wake: Callable[[], None]) -> None:
+    def _attach(self, check: Callable[[type], object]) -> None:
         with self._changed:
             for cls, _ in self._lines:
                 check(cls)
-            self._check, self._wake = check, wake
+            self._check = check
 
-    def _take(self, most: int, classes: Container[type]) -> list[Item]:
+    @contextmanager
+    def _waking(self, wake: Callable[[], None]) -> Iterator[None]:
+        """Wraps one server's run. What it leaves is for any other that is running."""
+        self._wakes.append(wake)
+        try:
+            yield
+        finally:
+            self._wakes.remove(wake)
+            self._wake()
+
+    def _wake(self) -> None:
+        for wake in self._wakes.copy():
+            wake()
+
+    def _take(self, most: int, wanted: Callable[[type], bool]) -> list[Item]:
         now = monotonic()
 
         def rank(line: deque[Item]) -> tuple[int, int]:
@@ -98,7 +109,7 @@ class WorkQueue:
 
         items: list[Item] = []
         with self._changed:
-            lines = [line for (cls, _), line in self._lines.items() if line and cls in classes]
+            lines = [line for (cls, _), line in self._lines.items() if line and wanted(cls)]
             while lines and len(items) < most:
                 line = lines[0] if len(lines) == 1 else min(lines, key=rank)
                 items.append(line.popleft())

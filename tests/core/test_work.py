@@ -18,6 +18,14 @@ def test_work_has_normal_priority_and_no_timeout():
     assert (work.input, work.priority, work.timeout) == (1, Priority.NORMAL, None)
 
 
+def test_a_given_priority_wins_over_the_classs():
+    class Urgent(Work):
+        priority = Priority.HIGH
+
+    assert Urgent(1).priority is Priority.HIGH
+    assert Urgent(1, priority=Priority.NORMAL).priority is Priority.NORMAL
+
+
 def test_work_takes_a_timedelta_and_a_priority_by_name():
     work = Work(1, priority="low", timeout=timedelta(minutes=1))
     assert (work.priority, work.timeout) == (Priority.LOW, 60)

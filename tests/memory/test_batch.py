@@ -10,16 +10,22 @@ import pytest
 
 from fractor_django import (
     DefinitionError,
+    ErrorReporter,
     Limit,
+    PerformanceMonitor,
     Priority,
+    Retry,
     Supervisor,
     Work,
     WorkerPool,
     WorkerStartError,
+    register_error,
 )
 from tests.memory.workers import (
     Do,
     Echo,
+    Frozen,
+    Hurried,
     Negate,
     Number,
     Recorded,
@@ -156,6 +162,43 @@ def test_stop_loses_nothing_and_pending_resumes_the_batch():
     assert sorted(values(supervisor.run().results)) == [n * n for n in range(30_000)]
 
 
+@pytest.mark.parametrize("given_as", [list, iter])
+@pytest.mark.parametrize("same_supervisor", [True, False])
+def test_pending_work_resumes_on_the_pool_that_it_had(given_as, same_supervisor):
+    def build():
+        return Supervisor([WorkerPool(Negate, 1), WorkerPool(Square, 1)])
+
+    first = build()
+    first.add_work_items(given_as(map(Work, range(1, 30_000))), to=Negate)
+    stops = iter([first.stop])
+    first.on_result(lambda _: next(stops, int)())
+    done = values(first.run().results)
+    assert len(done) < 29_999
+    first.results.clear()
+    second = first if same_supervisor else build()
+    second.add_work_items(first.pending)
+    assert sorted(done + values(second.run().results)) == list(range(-29_999, 0))
+    assert list(first.pending) == []
+
+
+def test_work_that_an_iterator_gives_and_no_pool_fits_stays_pending():
+    supervisor = Supervisor([WorkerPool(Shout, 1), WorkerPool(Negate, 1)])
+    supervisor.add_work_items(iter([Work(1), Number(2)]))
+    with pytest.raises(ValueError, match="fits no pool"):
+        supervisor.run()
+    assert list(supervisor.pending) == [Work(1), Number(2)]
+
+
+def test_an_exception_that_is_frozen_is_its_items_error():
+    results = supervising(Do, [do("fail", Frozen, 7), do("echo", 1)], 1).run()
+    assert (results.errors[0].error_class, values(results.results)) == ("Frozen", [1])
+
+
+def test_a_class_of_work_can_set_a_timeout():
+    results = supervising(Do, [Hurried(("spin_in_c",))], 1).run()
+    assert results.errors[0].error_code == "timeout"
+
+
 def test_a_source_that_raises_raises_from_run_and_what_it_gave_is_not_lost():
     def source():
         yield from map(Work, range(5000))
@@ -193,6 +236,12 @@ def test_the_progress_bar_counts_results_and_failures(capsys):
     captured = capsys.readouterr()
     assert "3/3 1 failed" in captured.err
     assert captured.out == ""
+
+
+def test_the_progress_bar_of_a_stopped_batch_keeps_its_total(capsys):
+    supervisor = supervising(Square, [Work(2)] * 50_000, 1)
+    supervisor.on_result(lambda _: supervisor.stop())
+    assert f"{supervisor.run(progress=True).succeeded}/50000" in capsys.readouterr().err
 
 
 def test_work_is_routed_by_its_class_or_by_to():
@@ -242,6 +291,13 @@ def test_options_that_need_the_database_are_refused(declared):
         (lambda: Supervisor([Square]), "pools"),
         (lambda: supervising(Square).on_result(None), "function"),
         (lambda: supervising(Square).register_work_source(list), "continuous=True"),
+        (lambda: supervising(Square, Work(1)), "use add_work_item"),
+        (lambda: ErrorReporter().on_error(1), "function"),
+        (lambda: ErrorReporter().record(ValueError()), "WorkResult"),
+        (lambda: PerformanceMonitor(None), "takes a Supervisor"),
+        (lambda: register_error("Quota", "network"), "package.Class"),
+        (lambda: register_error(ValueError(), "network"), "exception class"),
+        (lambda: Retry(on=ValueError()), "not a valid ErrorCategory"),
     ],
 )
 def test_a_bad_argument_is_named(build, said):

@@ -13,7 +13,7 @@ from fractor_django import (
     WorkerStartError,
     WorkQueue,
 )
-from tests.memory.workers import Do, Negate, Number, Shout, Square, Unbuildable, do
+from tests.memory.workers import Do, Negate, Number, Retrying, Shout, Square, Unbuildable, do
 from tests.pool.driving import DEADLINE, lines, wait_until
 
 
@@ -50,6 +50,53 @@ def test_a_source_is_not_polled_while_there_is_no_room():
     supervisor.on_result(lambda result: supervisor.stop())
     supervisor.run()
     assert len(polls) == 1
+
+
+def test_what_a_source_gave_runs_whatever_it_does_next(caplog):
+    def works():
+        yield from (Number(1), Work("stray"), Number(2))
+        raise OSError("unreadable")
+
+    supervisor = Supervisor([WorkerPool(Negate, 1), WorkerPool(Shout, 1)], continuous=True)
+    answers, seen = iter([works()]), []
+    supervisor.register_work_source(lambda: next(answers, None))
+    supervisor.on_result(lambda r: seen.append(r.result) or (len(seen) == 2 and supervisor.stop()))
+    supervisor.run()
+    assert seen == [-1, -2]
+    assert "Work('stray'), which is refused" in caplog.text
+    assert "unreadable" in caplog.text
+
+
+def test_an_idle_pool_does_not_let_anothers_work_pile_up(monkeypatch):
+    monkeypatch.setattr("fractor_django.memory.station.PILE_LIMIT", 10)
+    supervisor, polls = Supervisor([WorkerPool(Do, 1), WorkerPool(Negate, 1)], continuous=True), []
+    supervisor.register_work_source(lambda: polls.append(1) or [do("occupy", 0.25)] * 20)
+    supervisor.on_result(lambda result: supervisor.stop())
+    supervisor.run()
+    assert len(polls) == 1
+
+
+def test_work_that_waits_to_retry_makes_put_wait_in_the_end(monkeypatch):
+    monkeypatch.setattr("fractor_django.memory.station.PILE_LIMIT", 10)
+    server, work_queue, _ = serving(Retrying, max_size=2)
+
+    def put_many():
+        for _ in range(1000):
+            work_queue.put(do("later", 600), timeout=0.5)
+
+    with server, pytest.raises(queue.Full):
+        put_many()
+
+
+def test_a_server_goes_on_after_another_on_its_queue_has_stopped():
+    first, work_queue, seen = serving(Shout, Negate)
+    with first:
+        with ContinuousServer([WorkerPool(Negate, 1)], work_queue):
+            pass
+        for number in (1, 2):
+            work_queue.put(Number(number))
+            work_queue.join(DEADLINE)
+    assert seen == [-1, -2]
 
 
 def test_a_stop_that_comes_before_the_run_is_not_missed():

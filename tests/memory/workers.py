@@ -4,6 +4,8 @@ import asyncio
 import os
 import sys
 import threading
+from dataclasses import dataclass
+from datetime import timedelta
 
 from fractor_django import (
     BusinessError,
@@ -30,6 +32,15 @@ class Reworded(Exception):
 class Mute(Exception):
     def __str__(self):
         raise RuntimeError
+
+
+@dataclass(frozen=True, slots=True)
+class Frozen(Exception):
+    row: int
+
+
+class Hurried(Work):
+    timeout = timedelta(seconds=0.05)
 
 
 class Unloadable:
