@@ -150,6 +150,8 @@ class Performer:
 
     def _view(self, run_id: int, routine: Routine) -> RunView:
         key = run_id, routine.label
-        if key not in self._views:
+        if key in self._views:
+            self._views[key].forget()
+        else:
             self._views[key] = RunView(self._stored_run(run_id), routine.job, self.reads)
         return self._views[key]

@@ -14,7 +14,6 @@ from fractor_django.workflow.job import JobName, name_of
 from fractor_django.workflow.states import JobState
 from fractor_django.workflow.workflow import restore
 
-from .outcomes import INLINE_CHARACTERS
 from .reads import Reads, own_or_small
 from .sequences import DeadElements, Decode, Successes, Yields, off_loop, query
 
@@ -65,8 +64,7 @@ class _JobFacts(NamedTuple):
 class RunView:
     """With a `reader`, only the finished jobs that that job needs can be read.
 
-    Each read decodes afresh, so that no attempt sees another's changes to a value. Large values
-    are the exception: a map would otherwise decode them once per element.
+    An output is decoded once, until `forget`.
     """
 
     def __init__(
@@ -76,14 +74,18 @@ class RunView:
         self.graph = load_graph(run.graph_json)
         self.output, self.failures = _Outputs(self), _Failures(self)
         self._reads = reads or Reads()
-        self._large: dict[tuple[str, Any], Any] = {}
+        self._decoded: dict[tuple[str, Any], Any] = {}
+
+    def forget(self) -> None:
+        """Call it between attempts, so that none sees another's changes to a value."""
+        self._decoded.clear()
 
     @property
     def arguments(self) -> Any:
         if self.run.name not in registry.workflows:
             raise DefinitionError(f"The workflow {self.run.name!r} is not registered on this host.")
         cls = registry.workflows[self.run.name].cls
-        return self._decoded(("", cls), self.run.arguments_json, lambda text: restore(cls, text))
+        return off_loop(lambda: restore(cls, self.run.arguments_json, call_later=off_loop))
 
     @cached_property
     def visible(self) -> Collection[str]:
@@ -108,7 +110,10 @@ class RunView:
             return None
         if fallback_type is not Any and not node.child and self._output_type(name) is Any:
             decode = codec_for(fallback_type).decode
-        return self._decoded((name, fallback_type), self.output_text(name), decode)
+        if (name, fallback_type) not in self._decoded:
+            text = self.output_text(name)
+            self._decoded[name, fallback_type] = off_loop(lambda: decode(text))
+        return self._decoded[name, fallback_type]
 
     def output_text(self, name: str) -> str:
         """The stored output of a job that is no map."""
@@ -176,14 +181,6 @@ class RunView:
             return json.loads
         decode = (routine.output_codec if output else routine.input_codec).decode
         return lambda text: off_loop(lambda: decode(text))
-
-    def _decoded(self, key: tuple[str, Any], text: str, decode: Decode) -> Any:
-        if key in self._large:
-            return self._large[key]
-        value = off_loop(lambda: decode(text))
-        if len(text) > INLINE_CHARACTERS:
-            self._large[key] = value
-        return value
 
 
 class _Outputs(Mapping[Any, Any]):

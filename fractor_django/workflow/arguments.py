@@ -2,8 +2,8 @@
 
 import copy
 import dataclasses
-from collections.abc import Mapping
-from functools import cache
+from collections.abc import Callable, Mapping
+from functools import cache, lru_cache, partial
 from typing import Any, ClassVar, get_origin
 
 import msgspec
@@ -14,7 +14,9 @@ from fractor_django.core.signature import hints
 
 from .job import Job
 
-_read_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+# Every element of a map restores its run's arguments, and they may hold the whole list.
+_EAGER_BYTES = 1000
+_read_object = lru_cache(maxsize=8)(msgspec.json.Decoder(dict[str, msgspec.Raw]).decode)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,14 +78,25 @@ def encode_arguments(workflow: type, values: Mapping[str, Any]) -> str:
     return data.decode()
 
 
-def decode_arguments(workflow: type, text: str) -> dict[str, Any]:
-    """Arguments that the class has dropped since are left out, and new ones get their default."""
+def decode_arguments(
+    workflow: type, text: str, lazily: bool
+) -> tuple[dict[str, Any], dict[str, Callable[[], Any]]]:
+    """Return their values and, `lazily`, a function in place of each large one.
+
+    Arguments that the class has dropped since are left out, and new ones get their default.
+    """
     declared = arguments_of(workflow)
-    stored = {
-        name: codec_for(declared[name].annotation).decode(
-            bytes(raw).decode(), f"The stored argument {name!r} of {workflow.__name__}"
-        )
-        for name, raw in _read_object(text).items()
-        if name in declared
-    }
-    return with_defaults(workflow, stored)
+    stored = {name: raw for name, raw in _read_object(text).items() if name in declared}
+    values, later = with_defaults(workflow, stored), dict[str, Callable[[], Any]]()
+    for name, raw in stored.items():
+        if lazily and len(raw) > _EAGER_BYTES:
+            later[name] = partial(_decode, workflow, name, values.pop(name))
+        else:
+            values[name] = _decode(workflow, name, raw)
+    return values, later
+
+
+def _decode(workflow: type, name: str, raw: msgspec.Raw) -> Any:
+    return codec_for(arguments_of(workflow)[name].annotation).decode(
+        bytes(raw).decode(), f"The stored argument {name!r} of {workflow.__name__}"
+    )

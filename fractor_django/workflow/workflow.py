@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import FrozenInstanceError
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self, Unpack, dataclass_transform
 
 from asgiref.sync import sync_to_async
@@ -21,6 +22,9 @@ from .on_instance import on_instance
 
 if TYPE_CHECKING:
     from fractor_django.models import WorkflowRun
+
+
+_get = object.__getattribute__
 
 
 class _ClassBody(dict[str, Any]):
@@ -42,8 +46,13 @@ class _WorkflowType(type):
 class Workflow(metaclass=_WorkflowType):
     """A graph of jobs. Annotated attributes are its arguments: keyword-only, checked, immutable."""
 
-    __slots__ = ("__dict__", "_stored")
+    __slots__ = ("__dict__", "_stored", "_unread")
     _is_workflow: ClassVar[bool] = True
+
+    def __new__(cls, *given: Any, **named: Any) -> Self:
+        workflow = super().__new__(cls)
+        object.__setattr__(workflow, "_unread", {})
+        return workflow
 
     def __init__(self, **arguments: Any) -> None:
         vars(self).update(with_defaults(type(self), arguments))
@@ -108,6 +117,14 @@ class Workflow(metaclass=_WorkflowType):
     def on_cancel(self, run: "WorkflowRun") -> object:
         """A durable job that follows a run's cancellation."""
 
+    # A type checker would take this to mean that every attribute exists.
+    if not TYPE_CHECKING:
+
+        def __getattribute__(self, name: str) -> Any:
+            if _get(self, "_unread"):
+                _decode_unread(self, name)
+            return _get(self, name)
+
     def __setattr__(self, name: str, value: object) -> None:
         raise FrozenInstanceError(
             f"The arguments of {type(self).__name__} are immutable: cannot set {name!r}. "
@@ -132,16 +149,34 @@ class Workflow(metaclass=_WorkflowType):
 
 
 def stored_arguments(workflow: Workflow) -> str:
-    text: str = object.__getattribute__(workflow, "_stored")
+    text: str = _get(workflow, "_stored")
     return text
 
 
-def restore(cls: type[Workflow], text: str) -> Workflow:
-    """The instance that `stored_arguments` came from."""
-    workflow = object.__new__(cls)
-    vars(workflow).update(decode_arguments(cls, text))
+def restore(
+    cls: type[Workflow], text: str, call_later: Callable[[Callable[[], Any]], Any] | None = None
+) -> Workflow:
+    """The instance that `stored_arguments` came from.
+
+    With `call_later`, a large argument is decoded through that, and only if it is read.
+    """
+    workflow = Workflow.__new__(cls)
+    values, later = decode_arguments(cls, text, lazily=call_later is not None)
+    vars(workflow).update(values)
+    if call_later:
+        _get(workflow, "_unread").update({k: partial(call_later, v) for k, v in later.items()})
     object.__setattr__(workflow, "_stored", text)
     return workflow
+
+
+def _decode_unread(workflow: Workflow, attribute: str) -> None:
+    """Decode the large arguments that reading `attribute` shows."""
+    unread = _get(workflow, "_unread")
+    for name in list(unread) if attribute == "__dict__" else [attribute]:
+        if decode := unread.get(name):
+            # In this order, a job's threads all get one value.
+            _get(workflow, "__dict__").setdefault(name, decode())
+            unread.pop(name, None)
 
 
 def _from_json(cls: type[Workflow], arguments: Any) -> Workflow:

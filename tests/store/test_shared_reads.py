@@ -9,8 +9,10 @@ from fractor_django.store.database import Database
 from fractor_django.store.outcomes import INLINE_CHARACTERS
 from fractor_django.store.reads import Reads
 from fractor_django.store.views import StoredRun
+from fractor_django.workflow import arguments
 from tests.processes import until
 from tests.sample.workflows.graphs import Handover
+from tests.sample.workflows.replayed import Popping, Spreading
 
 LARGE = "x" * (INLINE_CHARACTERS + 1)
 TEXTS = [text for n in range(100) for text in (f"small {n}", f"{n} {LARGE}", "")]
@@ -68,6 +70,23 @@ def test_a_large_value_is_read_only_for_the_attempt_that_asks(stepper, answers):
     answers.clear()
     assert [StoredRun.load(run.pk, reads).id for run in runs] == [run.pk for run in runs]
     assert [len(rows) for rows in answers] == [3, 1, 1]
+
+
+@pytest.mark.parametrize("size", [10, 10_000])
+def test_no_attempt_sees_anothers_changes_to_a_value(stepper, size):
+    run = Popping(numbers=list(range(size))).enqueue()
+    stepper.drain()
+    assert run.output["pop"] == [[size - 1, size - 1]] * 5
+    assert run.arguments == Popping(numbers=list(range(size)))
+
+
+def test_elements_do_not_decode_a_large_argument_that_they_do_not_read(stepper, monkeypatch):
+    decoded, decode = [], arguments._decode
+    monkeypatch.setattr(arguments, "_decode", lambda *a: decoded.append(a[1]) or decode(*a))
+    run = Spreading(numbers=list(range(500))).enqueue()
+    stepper.drain()
+    assert run.output["scale"] == list(range(0, 1000, 2))
+    assert decoded.count("numbers") == 1
 
 
 def test_outputs_that_were_read_too_early_can_be_read_later(stepper):
