@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from datetime import datetime
 from functools import cache
+from time import time
 from typing import Any
 
 from django.utils import timezone
 
 from fractor_django.core.backend import BatchOptions, EnqueueOptions
-from fractor_django.core.durations import seconds
+from fractor_django.core.durations import LONGEST_WAIT, wait_seconds
 from fractor_django.core.names import checked_name
 from fractor_django.core.work import Priority
 from fractor_django.pool.process import exit_if_importing_script
@@ -48,9 +49,9 @@ def _checked(
         priority=int(
             Priority(given.get("priority", Priority.NORMAL if priority is None else priority))
         ),
-        delay=seconds(given["delay"], "delay") if "delay" in given else 0.0,
+        delay=wait_seconds(given["delay"], "delay") if "delay" in given else 0.0,
         run_at=_instant(given["run_at"], "run_at") if "run_at" in given else None,
-        expires_in=None if expires is None or at_a_time else seconds(expires, "expires"),
+        expires_in=None if expires is None or at_a_time else wait_seconds(expires, "expires"),
         expires_at=_instant(expires, "expires") if at_a_time else None,
         unique_key=checked_name(given["unique_key"], "unique_key")
         if "unique_key" in given
@@ -61,4 +62,7 @@ def _checked(
 def _instant(value: object, name: str) -> float:
     if not isinstance(value, datetime):
         raise TypeError(f"{name} must be a datetime, not {value!r}.")
-    return (value if timezone.is_aware(value) else timezone.make_aware(value)).timestamp()
+    instant = (value if timezone.is_aware(value) else timezone.make_aware(value)).timestamp()
+    if abs(instant - time()) > LONGEST_WAIT:
+        raise ValueError(f"{name} must be at most 1,000 years from now, not {value!r}.")
+    return instant

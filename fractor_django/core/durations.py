@@ -5,6 +5,8 @@ from datetime import timedelta
 
 Duration = float | timedelta
 
+LONGEST_WAIT = 1000 * 365.25 * 86400
+
 
 def seconds(value: Duration, name: str) -> float:
     """Return `value` in seconds. `name` is the option to blame if it is no length of time."""
@@ -15,6 +17,13 @@ def seconds(value: Duration, name: str) -> float:
     if not 0 <= value < math.inf:
         raise ValueError(f"{name} must be a finite time of zero or more, not {value!r}.")
     return float(value)
+
+
+def wait_seconds(value: Duration, name: str) -> float:
+    """A wait whose end is stored, and so has to be a date that Python can hold."""
+    if (length := seconds(value, name)) > LONGEST_WAIT:
+        raise ValueError(f"{name} must be at most 1,000 years from now, not {value!r}.")
+    return length
 
 
 def optional_seconds(value: Duration | None, name: str) -> float | None:

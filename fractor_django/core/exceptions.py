@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .durations import Duration, seconds
+from .durations import Duration, wait_seconds
 
 
 class BusinessError(Exception):
@@ -23,7 +23,7 @@ class RetryLater(Exception):
     """Raise it to run the item again in `after` seconds, at the cost of no attempt."""
 
     def __init__(self, after: Duration = 1) -> None:
-        self.after = seconds(after, "after")
+        self.after = wait_seconds(after, "after")
         super().__init__(self.after)
 
 

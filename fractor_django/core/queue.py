@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from .backend import backend
+from .counts import check_optional_count
 from .names import checked_name
 
 
@@ -39,6 +40,7 @@ class Queue:
 
     def size(self, most: int | None = None) -> int:
         """How many unfinished items are not running. With `most`, counting stops there."""
+        check_optional_count(most, "most", least=0)
         return backend().queue_size(self.name, most)
 
     def latency(self) -> float:

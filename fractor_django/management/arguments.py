@@ -15,4 +15,6 @@ def positive_count(text: str) -> int:
     """A whole number from 1."""
     if not text.isdecimal() or int(text) < 1:
         raise ArgumentTypeError(f"must be a whole number of 1 or more, not {text!r}")
+    if int(text) >= 2**63:
+        raise ArgumentTypeError(f"is too large for a database: {text!r}")
     return int(text)

@@ -48,7 +48,7 @@ def _values(owner: str, types: Mapping[str, Any], words: list[str]) -> dict[str,
     values = {}
     for key, given in texts.items():
         try:
-            values[key] = codec_for(types[key]).decode(_as_json(given, types[key]))
+            values[key] = codec_for(types[key]).decode(_as_json(given, types[key]), "It")
         except (ValueError, ValidationError, ObjectDoesNotExist) as error:
             raise CommandError(
                 f"The argument {key!r} of {owner} takes {type_name(types[key])}, "

@@ -1,7 +1,7 @@
 import asyncio
 import json
 from contextlib import suppress
-from datetime import date, timedelta
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
 import pytest
@@ -98,6 +98,9 @@ def test_a_value_that_would_not_come_back_is_refused(topic, worker, value, messa
         ({"delay": 1, "run_at": timezone.now()}, "not both"),
         ({"delay": -1}, "delay must be"),
         ({"run_at": 5}, "run_at must be a datetime"),
+        ({"delay": 1.8e12}, "delay must be at most 1,000 years"),
+        ({"expires": timedelta.max}, "expires must be at most"),
+        ({"expires": datetime.max.replace(tzinfo=UTC)}, "expires must be at most"),
         ({"queue": ""}, "queue must have"),
     ],
 )

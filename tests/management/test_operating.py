@@ -112,6 +112,7 @@ def test_run_enqueues_a_worker_by_its_input_or_its_fields():
         ("fractor_queue list nowhere", "no queue named 'nowhere'"),
         ("fractor_queue clear --all --paused --noinput", "--paused only narrows a list"),
         ("fractor_dead list --limit 0", "--limit: must be a whole number of 1 or more"),
+        (f"fractor_dead list {2**63}", "too large"),
         ("fractor_dead replay 999", "No dead letter with the id 999"),
     ],
 )

@@ -21,8 +21,8 @@ class Command(ReportingCommand):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("action", choices=["list", "replay", "discard"])
-        parser.add_argument("ids", nargs="*", type=int, metavar="ID")
-        parser.add_argument("--run", type=int, help="The id of a run.")
+        parser.add_argument("ids", nargs="*", type=positive_count, metavar="ID")
+        parser.add_argument("--run", type=positive_count, help="The id of a run.")
         parser.add_argument("--name", help="A worker's, a workflow's or a job's name.")
         parser.add_argument("--queue")
         categories = [category.value for category in ErrorCategory]
