@@ -1,6 +1,6 @@
 """Claims ready work items for a supervisor. It never waits for a lock."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cache
 from time import monotonic
@@ -119,7 +119,11 @@ def claim(
     if fragile := set(filter(never_repeats, names)):
         _put_back(db, claimed, [each for each in claimed.claims if each.name in fragile][slots:])
     if any([each.job_id for each in claimed.claims]):
-        jobs = _mark_started(db, claimant, claimed.claims)
+        # Limited work has started only once it is admitted, and until then its run can expire.
+        gated = {name for name in names - foreign if registry.routines[name].limits}
+        free = [each for each in claimed.claims if each.name not in gated or each.kind == "plan"]
+        _mark_started(db, claimant, free)
+        jobs = _concurrency(db, claimant, claimed.claims)
         if bounded := [c for c in claimed.claims if jobs.get(c.job_id) and c.kind != "plan"]:
             claimed.lanes, full = share_lanes(db, bounded, claimant.id, slots, per_lane)
             _refuse(db, claimed, {key: ("blocked" if full[key] else "ready", None) for key in full})
@@ -127,6 +131,7 @@ def claim(
         held = limits.admit(db, limited)
         claimed.unsettled = {c.run_id for c in limited if c.run_id and c.id in held}
         _refuse(db, claimed, {i: ("blocked" if key else "ready", key) for i, key in held.items()})
+        _mark_started(db, claimant, [each for each in claimed.claims if each.limits_json])
     if db.readied:
         db.readied.subtract([each.queue for each in claimed.claims])
     return claimed
@@ -173,8 +178,8 @@ def _refuse(db: Database, claimed: Claimed, moves: dict[int, tuple[str, str | No
     claimed.contended = claimed.contended or blocked < len(moves)
 
 
-def _mark_started(db: Database, claimant: Claimant, claims: list[Claim]) -> dict[int | None, int]:
-    """Turn pending jobs and runs to running, and return each job's `concurrency`.
+def _mark_started(db: Database, claimant: Claimant, claims: list[Claim]) -> None:
+    """Turn pending jobs and runs to running.
 
     A locked row is skipped: whoever holds it is settling it, and the next record will do this.
     """
@@ -192,9 +197,17 @@ def _mark_started(db: Database, claimant: Claimant, claims: list[Claim]) -> dict
         known[job_id] = concurrency
         workflow, _, job = new[job_id].name.rpartition(".")
         db.send(signals.job_started, JobRun, run_id=new[job_id].run_id, name=workflow, job=job)
-    if rest := list(new.keys() - known.keys()):
-        known.update(db.rows("SELECT id, concurrency FROM fractor_job WHERE id {in_ids}", rest))
-    return known
+    known.update(_concurrency(db, claimant, new.values()))
+
+
+def _concurrency(
+    db: Database, claimant: Claimant, claims: Iterable[Claim]
+) -> dict[int | None, int]:
+    """That of each one's job."""
+    known = claimant.known_jobs
+    rest = list({each.job_id for each in claims if each.job_id} - known.keys())
+    sql = "SELECT id, concurrency FROM fractor_job WHERE id {in_ids}"
+    return known | dict(db.rows(sql, rest)) if rest else known
 
 
 def _begin(db: Database, table: str, ids: Collection[int | None], column: str) -> list[Any]:

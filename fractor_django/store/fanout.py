@@ -15,8 +15,11 @@ _ALL_STATES = ", ".join(f"'{state}'" for state in ItemState)
 SUCCESSES_OF_JOB = "item.job_id = ? AND item.state = 'succeeded' AND item.kind <> 'plan'"
 
 
-def feed(db: Database, run: RunRow, node: Node, item_ids: list[int] | None = None) -> None:
-    """Give a map what these succeeded items produced. By default, all those of its source."""
+def feed(db: Database, run: RunRow, node: Node, item_ids: list[int] | None = None) -> int:
+    """Give a map what these succeeded items produced, by default all those of its source.
+
+    Return how many elements that adds.
+    """
     job = run.jobs[node.name]
     name, queue, priority = run.placement(node)
     which, chosen = (
@@ -51,6 +54,7 @@ def feed(db: Database, run: RunRow, node: Node, item_ids: list[int] | None = Non
         )
         job.unmade += count
     job.total += count
+    return count
 
 
 def refill(db: Database, run: RunRow, node: Node, just_ended: int) -> None:
@@ -68,10 +72,18 @@ def refill(db: Database, run: RunRow, node: Node, just_ended: int) -> None:
     else:
         room = WINDOW - _ready(db, job)
     while room > 0:
-        room -= _unblock(db, run, node, room)
+        room -= unblock(db, run, node, room)
         if room <= 0 or not job.unmade:
             break
         room -= _make_page(db, run, node, ready=not (node.concurrency or _one_by_one(job, node)))
+
+
+def hold(db: Database, job: JobRow) -> bool:
+    """Put a job's ready items back in line, and return whether others are past holding."""
+    db.execute(
+        "UPDATE fractor_item SET state = 'blocked' WHERE job_id = ? AND state = 'ready'", job.id
+    )
+    return _in_progress(db, job) > 0
 
 
 def drop_unmade(db: Database, job: JobRow) -> None:
@@ -106,7 +118,7 @@ def _in_progress(db: Database, job: JobRow) -> int:
     return count
 
 
-def _unblock(db: Database, run: RunRow, node: Node, most: int) -> int:
+def unblock(db: Database, run: RunRow, node: Node, most: int) -> int:
     count = db.execute(
         """UPDATE fractor_item SET state = 'ready', due_at = {now} WHERE id {in_query}(
                SELECT id FROM fractor_item {index: fractor_item_in_line}

@@ -140,7 +140,7 @@ def _record_detours(
             )
             _tell_of_failure(db, failures[-1], claim, move)
         if not isinstance(outcome, Released):
-            settlement.attempted(claim.job_id)
+            settlement.attempted(claim.job_id, started=not isinstance(outcome, Keyed))
         if move.state == "dead":
             settlement.died(claim.job_id, move.tolerated)
         elif move.state == "cancelled":

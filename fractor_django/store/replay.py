@@ -11,6 +11,8 @@ from .settle import Settlement
 from .trees import JobRow
 
 _DEAD = "id {in_ids} AND state || '' = 'dead'"
+_LETTERS_OF_RUNS = """SELECT id FROM fractor_item
+                      WHERE run_id {in_ids} AND state || '' = 'dead' AND job_id IS NOT NULL"""
 
 
 class _Letter(NamedTuple):
@@ -20,7 +22,6 @@ class _Letter(NamedTuple):
     tolerated: bool
     child_id: Any
     queue: str
-    kind: str
 
 
 def replay(db: Database, item_ids: list[int], input_json: str | None = None) -> int:
@@ -34,16 +35,9 @@ def replay(db: Database, item_ids: list[int], input_json: str | None = None) -> 
 def discard(db: Database, item_ids: list[int]) -> int:
     """A discarded item still counts against its job, so a failed run stays failed."""
     settlement = Settlement(db, runs_of(db, item_ids))
-    jobs = db.column(
-        f"""UPDATE fractor_item SET state = 'cancelled', error_code = 'discarded'
-            WHERE {_DEAD} RETURNING job_id""",
-        item_ids,
-    )
-    for job in map(settlement.job, jobs):
-        job.dead -= 1
-        job.discarded += 1
+    count = _discard(settlement, item_ids)
     settlement.finish()
-    return len(jobs)
+    return count
 
 
 def rerun_from(db: Database, run_id: int, job_name: str) -> None:
@@ -54,11 +48,19 @@ def rerun_from(db: Database, run_id: int, job_name: str) -> None:
     if run.state not in RUN_ENDS:
         raise RuntimeError(f"Run {run_id} is still {run.state}. Wait for it or cancel it first.")
     names = {job_name} | run.graph.descendants([job_name])
-    if any(run.jobs[name].unfinished for name in names if run.state == RunState.CANCELLED):
-        raise RuntimeError(
-            f"Run {run_id} was cancelled, but some of its attempts are still running."
-        )
     job_ids = [run.jobs[name].id for name in names]
+    children = db.column(
+        "SELECT child_run_id FROM fractor_item WHERE job_id {in_ids} AND child_run_id IS NOT NULL",
+        job_ids,
+    )
+    family = _with_descendants(db, children)
+    unfinished = run.state == RunState.CANCELLED and any(run.jobs[n].unfinished for n in names)
+    if unfinished or _have_unfinished_jobs(db, family):
+        raise RuntimeError(
+            f"Run {run_id} has ended, but some of its attempts are still running. Wait for them, "
+            "or end them with cancel(kill=True)."
+        )
+    _abandon(settlement, family)
     db.execute("DELETE FROM fractor_feed WHERE job_id {in_ids}", job_ids)
     delete_items(db, db.column("SELECT id FROM fractor_item WHERE job_id {in_ids}", job_ids))
     for name in names:
@@ -72,7 +74,7 @@ def rerun_from(db: Database, run_id: int, job_name: str) -> None:
 def _replay(settlement: Settlement, item_ids: list[int], input_json: str | None) -> int:
     db = settlement.db
     rows = db.rows(
-        f"""SELECT id, run_id, job_id, tolerated, child_run_id, queue, kind FROM fractor_item
+        f"""SELECT id, run_id, job_id, tolerated, child_run_id, queue FROM fractor_item
             WHERE {_DEAD} {{lock}}""",
         item_ids,
     )
@@ -94,12 +96,14 @@ def _replay(settlement: Settlement, item_ids: list[int], input_json: str | None)
 
 def _revive(settlement: Settlement, letters: list[_Letter], input_json: str | None) -> None:
     db, revived = settlement.db, []
-    for item_id, run_id, job_id, tolerated, _, queue, kind in letters:
-        # The elements of a map wait for room in its window, and for their turn.
-        in_map = job_id and kind != "plan" and _is_map(settlement, run_id, job_id)
-        revived.append((item_id, "blocked" if in_map else "ready"))
+    for item_id, _, job_id, tolerated, _, queue in letters:
+        # A job's items wait for what the job needs, and for room in its map's window.
+        revived.append((item_id, "blocked" if job_id else "ready"))
         settlement.died(job_id, tolerated, -1)
-        db.readied[queue] += not in_map
+        db.readied[queue] += not job_id
+    _abandon(
+        settlement, _with_descendants(db, [each.child_id for each in letters if each.child_id])
+    )
     db.execute(
         """UPDATE fractor_item
            SET state = r.next, due_at = {now}, finished_at = NULL, replays = replays + 1,
@@ -113,19 +117,42 @@ def _revive(settlement: Settlement, letters: list[_Letter], input_json: str | No
     )
 
 
-def _is_map(settlement: Settlement, run_id: int, job_id: int) -> bool:
-    run = settlement.runs[run_id]
-    return any(node.each and run.jobs[node.name].id == job_id for node in run.graph.nodes)
+def _discard(settlement: Settlement, item_ids: list[int]) -> int:
+    jobs = settlement.db.column(
+        f"""UPDATE fractor_item SET state = 'cancelled', error_code = 'discarded'
+            WHERE {_DEAD} RETURNING job_id""",
+        item_ids,
+    )
+    for job in map(settlement.job, jobs):
+        job.dead -= 1
+        job.discarded += 1
+    return len(jobs)
+
+
+def _with_descendants(db: Database, run_ids: list[int]) -> list[int]:
+    found = []
+    while run_ids:
+        found += run_ids
+        run_ids = db.column("SELECT id FROM fractor_run WHERE parent_id {in_ids}", run_ids)
+    return found
+
+
+def _have_unfinished_jobs(db: Database, run_ids: list[int]) -> bool:
+    sql = """SELECT 1 FROM fractor_job WHERE run_id {in_ids}
+             AND total > succeeded + dead + discarded + cancelled LIMIT 1"""
+    return bool(db.rows(sql, run_ids))
+
+
+def _abandon(settlement: Settlement, run_ids: list[int]) -> None:
+    """Discard the letters of child runs that are being replaced: nobody would read their replay."""
+    if run_ids and (letters := settlement.db.column(_LETTERS_OF_RUNS, run_ids)):
+        settlement.include(filter(None, runs_of(settlement.db, letters)))
+        _discard(settlement, letters)
 
 
 def _resume_child(settlement: Settlement, child_id: int) -> bool:
     """False where nothing in it can be replayed, so that a new one is needed."""
-    letters = settlement.db.column(
-        """SELECT id FROM fractor_item WHERE run_id = ? AND state || '' = 'dead'
-           AND job_id IS NOT NULL""",
-        child_id,
-    )
-    if letters:
+    if letters := settlement.db.column(_LETTERS_OF_RUNS, [child_id]):
         return _replay(settlement, letters, None) > 0
     # Its letters may have been replayed a moment ago, in this same batch.
     child = settlement.runs.get(child_id)

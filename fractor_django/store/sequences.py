@@ -163,19 +163,20 @@ class Yields(Paged):
 
 
 class DeadElements(Paged):
-    """A `WorkResult` per dead item of some jobs. `elements` decodes each job's inputs."""
+    """A `WorkResult` per dead item of some jobs, discarded or not. `elements` decodes inputs."""
 
     def __init__(self, elements: dict[int, Decode]) -> None:
         self._elements = elements
 
     def _count(self) -> int:
-        sql = "SELECT dead FROM fractor_job WHERE id {in_ids}"
+        sql = "SELECT dead + discarded FROM fractor_job WHERE id {in_ids}"
         return sum(dead for (dead,) in query(sql, list(self._elements)))
 
     def _read(self, start: int) -> Iterator[WorkResult[Any]]:
         for job_id, element in self._elements.items():
             ids = query(
-                "SELECT id FROM fractor_item WHERE job_id = ? AND state = 'dead' ORDER BY position",
+                """SELECT id FROM fractor_item WHERE job_id = ? AND state IN ('dead', 'cancelled')
+                   AND (state || '' = 'dead' OR error_code = 'discarded') ORDER BY position""",
                 job_id,
             )
             for at in range(start, len(ids), PAGE // 4):
@@ -185,6 +186,6 @@ class DeadElements(Paged):
                     yield result
             start = max(0, start - len(ids))
 
-    def _letters(self, ids: list[int]) -> list[DeadLetter]:
-        letters = DeadLetter.objects.filter(id__in=ids).select_related("last_failure")
+    def _letters(self, ids: list[int]) -> list[Any]:
+        letters = DeadLetter.any_state.filter(id__in=ids).select_related("last_failure")
         return off_loop(lambda: list(letters.order_by("position")))

@@ -11,7 +11,7 @@ import msgspec
 
 from fractor_django import signals
 from fractor_django.models import JobRun, WorkflowRun
-from fractor_django.workflow.advance import Changes, advance, made_stale
+from fractor_django.workflow.advance import Changes, advance, made_stale, stale_with
 from fractor_django.workflow.graph import Node
 from fractor_django.workflow.states import (
     HOOKS,
@@ -42,6 +42,7 @@ class Settlement:
         self._successes: dict[int, list[int]] = defaultdict(list)
         self._ended: Counter[int] = Counter()
         self._cancelled: set[int] = set()
+        self._revived: set[int | None] = set()
         self._new_items: list[tuple[Any, ...]] = []
         self._new_states: dict[int, str] = {}
         if wanted := {run_id for run_id in run_ids if run_id is not None}:
@@ -72,13 +73,17 @@ class Settlement:
             self.attempted(job_id, len(item_ids))
 
     def died(self, job_id: int | None, tolerated: bool, count: int = 1) -> None:
-        """A negative `count` revives."""
+        """A negative `count` revives. A job's item is then left blocked, for `finish` to ready."""
+        if count < 0:
+            self._revived.add(job_id)
         job = self.job(job_id)
         job.dead += count
         job.intolerable += 0 if tolerated else count
 
-    def attempted(self, job_id: int | None, count: int = 1) -> None:
-        self.job(job_id).started = True
+    def attempted(self, job_id: int | None, count: int = 1, started: bool = True) -> None:
+        """So many claims have ended. `started` is false where they called none of its work."""
+        if started:
+            self.job(job_id).started = True
         self._ended[job_id or 0] += count
 
     def cancel(self, run_id: int) -> None:
@@ -113,7 +118,7 @@ class Settlement:
         self._apply(run, changes)
 
     def _pass_on_successes(self, run: RunRow, cancelled: bool) -> None:
-        grown = []
+        grown, stale = [], set[str]()
         for name, job in run.jobs.items():
             item_ids = self._successes.pop(job.id, None)
             if not item_ids:
@@ -130,10 +135,14 @@ class Settlement:
                     fed.total += len(item_ids)
                     fed.cancelled += len(item_ids)
                 elif fed.phase == Phase.OPEN:
-                    fanout.feed(self.db, run, consumer, item_ids)
+                    added = fanout.feed(self.db, run, consumer, item_ids)
+                    # A child run that was reopened has fed it before.
+                    if consumer.each == "successes" and added < len(item_ids):
+                        stale |= stale_with(run.graph, run.jobs, consumer.name)
         if grown:
-            for name in made_stale(run.graph, run.jobs, grown):
-                run.jobs[name].stale = True
+            stale |= made_stale(run.graph, run.jobs, grown)
+        for name in stale:
+            run.jobs[name].stale = True
 
     def _take_plan(self, run: RunRow, node: Node, item_id: int) -> None:
         text = self.db.value("SELECT result_json FROM fractor_item WHERE id = ?", item_id)
@@ -157,16 +166,23 @@ class Settlement:
             fanout.feed(self.db, run, node)
 
     def _apply(self, run: RunRow, changes: Changes) -> None:
-        started = False
+        started = may_release = False
         for node in run.graph.nodes:
             job, state = run.jobs[node.name], changes.states[node.name]
             started = started or job.started
-            if node.each and job.phase == Phase.OPEN:
-                if changes.run_state is RunState.CANCELLED:
-                    fanout.drop_unmade(self.db, job)
-                else:
-                    fanout.refill(self.db, run, node, self._ended[job.id])
+            if changes.run_state is RunState.CANCELLED:
+                fanout.drop_unmade(self.db, job)
+            elif node.name in changes.held:
+                # An attempt that is under way may read a map while some of it is missing.
+                if job.unfinished and fanout.hold(self.db, job):
+                    job.stale = True
+            elif node.each and job.phase == Phase.OPEN:
+                fanout.refill(self.db, run, node, self._ended[job.id])
+            elif (may_release or job.id in self._revived) and job.unfinished:
+                fanout.unblock(self.db, run, node, 1)
             if state != job.state:
+                # A reopened job that comes to rest holds the later ones no more.
+                may_release = may_release or job.readable
                 # A claim skips a row that is locked, and then this is the first sign of a start.
                 if job.state == JobState.PENDING and state in JOB_ENDS and self._ended[job.id]:
                     self._tell_of_job(run, node.name, JobState.RUNNING)

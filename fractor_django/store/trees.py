@@ -12,7 +12,7 @@ from .database import Database
 
 _JOB_COLUMNS = (
     *("state", "phase", "serial", "started", "total", "succeeded", "dead", "discarded"),
-    *("cancelled", "intolerable", "id", "unmade", "stale", "readable"),
+    *("cancelled", "intolerable", "readable", "id", "unmade", "stale"),
 )
 _job_values = attrgetter(*_JOB_COLUMNS)
 
@@ -22,7 +22,6 @@ class JobRow(Tally):
     id: int = 0
     unmade: int = 0
     stale: bool = False
-    readable: bool = False
     #: The row as it was loaded.
     stored: tuple[Any, ...] = ()
 
@@ -78,8 +77,8 @@ def load_runs(db: Database, run_ids: Collection[int], lock: bool = False) -> dic
     runs = {row[0]: RunRow(*row[:-1], load_graph(row[-1])) for row in rows}  # type: ignore[call-arg]
     for row in db.rows(
         """SELECT run_id, name, state, phase, serial, started_at IS NOT NULL, total, succeeded,
-                  dead, discarded, cancelled, intolerable, id, unmade, stale,
-                  readable_at IS NOT NULL
+                  dead, discarded, cancelled, intolerable, readable_at IS NOT NULL, id, unmade,
+                  stale
            FROM fractor_job WHERE run_id {in_ids}""",
         list(runs),
     ):
@@ -109,7 +108,7 @@ def save_jobs(db: Database, runs: Collection[RunRow]) -> None:
                                       ELSE coalesce(job.finished_at, {now}) END
                FROM {rows: state text, phase text, serial bool, started bool, total int,
                      succeeded int, dead int, discarded int, cancelled int, intolerable int,
-                     id int, unmade int, stale bool, readable bool} AS r
+                     readable bool, id int, unmade int, stale bool} AS r
                WHERE job.id = r.id""",
             changed,
         )

@@ -22,6 +22,8 @@ class Tally:
     cancelled: int = 0
     #: How many of the dead and the discarded `tolerate` does not cover.
     intolerable: int = 0
+    #: Whether it has been done. It stays so while a replay has reopened it.
+    readable: bool = False
 
     @property
     def unfinished(self) -> int:
@@ -35,22 +37,29 @@ class Changes:
     run_state: RunState = RunState.RUNNING
     states: dict[str, JobState] = field(default_factory=dict)
     starts: list[Node] = field(default_factory=list)
+    #: The jobs that must start no attempt, as a replay is changing what they can read.
+    held: set[str] = field(default_factory=set)
 
 
 def advance(graph: Graph, tallies: Mapping[str, Tally], cancelled: bool = False) -> Changes:
     changes = Changes()
     states = changes.states
     moving: set[str] = set()
+    reopened: set[str] = set()
+    held = changes.held
     for node in graph.nodes:
         name, tally = node.name, tallies[node.name]
         state = JobState.PENDING
+        if reopened and _is_held(node, reopened, held):
+            held.add(name)
         if tally.phase == Phase.SKIPPED:
             state = JobState.SKIPPED
         elif tally.phase == Phase.PLANNED:
-            changes.starts.append(node)
+            if name not in held:
+                changes.starts.append(node)
             state = JobState.RUNNING if tally.started else JobState.PENDING
         elif tally.phase == Phase.WAITING:
-            if _needs_met(node, states, tallies):
+            if name not in held and _needs_met(node, states, tallies):
                 if _only_skipped_before(node, states):
                     state = JobState.SKIPPED
                 else:
@@ -59,6 +68,8 @@ def advance(graph: Graph, tallies: Mapping[str, Tally], cancelled: bool = False)
             sealed = not node.streams or states[node.source or ""] in JOB_DONE
             if tally.unfinished or (not sealed and node.source in moving):
                 moving.add(name)
+                if tally.readable:
+                    reopened.add(name)
                 state = JobState.RUNNING if tally.started else JobState.PENDING
             else:
                 state = _verdict(node, tally, sealed)
@@ -84,8 +95,31 @@ def made_stale(graph: Graph, tallies: Mapping[str, Tally], grown: Collection[str
             only_it = changed.intersection(node.needs) == {node.source}
             if takes_it and only_it and tallies[node.name].phase != Phase.SKIPPED:
                 flowing.add(node.name)
-        stale |= {name for name in changed - flowing if tallies[name].phase != Phase.WAITING}
+        stale |= _having_read(graph, tallies, changed - flowing)
     return stale
+
+
+def stale_with(graph: Graph, tallies: Mapping[str, Tally], name: str) -> set[str]:
+    """A job that read what has changed since, and those that have read from it."""
+    return {name} | _having_read(graph, tallies, graph.descendants([name]))
+
+
+def _having_read(graph: Graph, tallies: Mapping[str, Tally], names: set[str]) -> set[str]:
+    """Those that keep something from their reads. A single item that has not succeeded has none."""
+
+    def has_read(node: Node, tally: Tally) -> bool:
+        if tally.phase in (Phase.WAITING, Phase.PLANNING):
+            return False
+        single = tally.phase == Phase.OPEN and not (node.each or node.planned or node.child)
+        return bool(tally.succeeded) or not single
+
+    return {name for name in names if has_read(graph.by_name[name], tallies[name])}
+
+
+def _is_held(node: Node, reopened: set[str], held: set[str]) -> bool:
+    """A stage takes its source's values as they come, so that being reopened does not hold it."""
+    streamed = node.source if node.streams and not (node.planned or node.serial) else None
+    return any(need in held or (need in reopened and need != streamed) for need in node.needs)
 
 
 def _needs_met(node: Node, states: Mapping[str, JobState], tallies: Mapping[str, Tally]) -> bool:

@@ -2,13 +2,14 @@ from collections import Counter
 
 from fractor_django import Priority, Queue
 from fractor_django.engine.rescue import rescue
-from fractor_django.models import WorkItem
+from fractor_django.models import WorkflowRun, WorkItem
 from fractor_django.store import cancel, timers
 from fractor_django.store.fanout import WINDOW
 from tests.graph_model import assert_counts_match_rows
 from tests.sample import trace
 from tests.sample.workers.basic import Echo, Hasty, Note, OneAtATime, Raise
 from tests.sample.workflows.graphs import Million
+from tests.sample.workflows.replayed import Rationed
 from tests.stepping import Stepper
 
 
@@ -89,3 +90,17 @@ def test_a_breaker_also_saves_work_that_was_claimed_before_it_tripped(stepper, t
     stepper.drain()
     states = Counter(WorkItem.objects.values_list("state", flat=True))
     assert states == {"succeeded": 1, "dead": 5, "blocked": 14}
+
+
+def test_a_run_whose_first_job_a_limit_holds_has_not_started_and_can_expire(stepper):
+    admitted, held = (Rationed().enqueue(expires=600) for _ in range(2))
+    stepper.perform(stepper.claim())
+    assert len(stepper.claim()) == 1
+    assert list(WorkflowRun.objects.order_by("id").values_list("state", flat=True)) == [
+        "running",
+        "pending",
+    ]
+    WorkItem.objects.update(expires_at=1)
+    timers.expire()
+    stepper.drain()
+    assert (admitted.wait(0).state, held.wait(0).state) == ("succeeded", "cancelled")
