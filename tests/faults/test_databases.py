@@ -256,10 +256,10 @@ def test_an_older_backlog_adds_nothing_to_a_claim_for_one_run(transactional_db):
     small = cost_of_a_claim(own_run())
     database().execute("ANALYZE fractor_item")
     for priority in (Priority.HIGH, Priority.NORMAL):
-        faults.Errand.enqueue_many([None] * 10_000, priority=priority)
+        faults.Errand.enqueue_many([None] * 50_000, priority=priority)
     backlog_at = database().now()
     until(lambda: database().now() > backlog_at + 0.1)
-    assert cost_of_a_claim(own_run()) < 4 * small
+    assert cost_of_a_claim(own_run()) < 2 * small
 
 
 def test_a_run_finds_its_own_items_after_the_clock_is_set_back(db):
