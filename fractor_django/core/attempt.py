@@ -1,9 +1,9 @@
 """Runs one attempt, for both supervisors."""
 
 import asyncio
-import contextvars
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, closing
+from contextvars import copy_context
 from inspect import isawaitable
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, Protocol
@@ -30,10 +30,12 @@ class Attempts:
 
         A generator's value is `sink`, or else a new list, with what it yielded.
         """
+        # What it sets, such as Django's language or time zone, must not reach the next attempt.
+        in_own_context = copy_context().run
         try:
-            value = function(argument)
+            value = in_own_context(function, argument)
             if type(value) in _UNFINISHED:
-                value = self._finish(value, [] if sink is None else sink)
+                value = in_own_context(self._finish, value, [] if sink is None else sink)
         except BaseException as error:
             return raised(error)
         if isinstance(value, WorkResult) and value.error is None:
@@ -44,7 +46,7 @@ class Attempts:
         """Await `value` if it needs that."""
         if not isawaitable(value):
             return value
-        return self._runner.run(_awaited(value), context=contextvars.copy_context())
+        return self._runner.run(_awaited(value), context=copy_context())
 
     def close(self) -> None:
         self._runner.close()

@@ -4,6 +4,7 @@ import inspect
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import copy_context
 from functools import partial
 from typing import Any
 
@@ -68,7 +69,7 @@ class Caller:
     def on_error(self, ctx: JobContext, result: WorkResult[Any]) -> None:
         if ctx.routine.wrapped:
             try:
-                self._attempts.resolve(ctx.arguments.on_error(ctx, result))
+                self._attempts.resolve(copy_context().run(ctx.arguments.on_error, ctx, result))
             except Exception:
                 logger.exception("The on_error of %s raised.", ctx.routine.label)
 

@@ -6,11 +6,10 @@ from typing import Any
 
 import msgspec
 from django.db import connections
-from django.db.transaction import TransactionManagementError
 
 from fractor_django.core.attempt import raised
 from fractor_django.pool.child import Channel, Handler
-from fractor_django.pool.inheritance import drop_broken_connections
+from fractor_django.pool.connections import SlotConnections
 from fractor_django.store.connect import database
 from fractor_django.store.outcomes import Claim, Detour
 from fractor_django.store.reads import Reads
@@ -38,12 +37,13 @@ class DurableHandler(Handler):
         self._idle_since = monotonic()
         self._spoilt = False
         self._connection = database().connection
+        self._connections = SlotConnections()
         if log_level is not None:
             log_to_stderr(log_level)
 
     def begin_chunk(self, payloads: list[Any]) -> None:
         if monotonic() - self._idle_since > IDLE_SECONDS:
-            drop_broken_connections(check_all=True)
+            self._connections.drop_broken(check_all=True)
         self._performer.sharing = len(payloads) > 1
         self._performer.reads = Reads(payloads)
 
@@ -56,8 +56,8 @@ class DurableHandler(Handler):
             return ""
         try:
             outcome = performer.perform(claim)
-            if not connection.autocommit and connection.connection and not performer.transaction:
-                _abandon_transaction(connection)
+            if self._connections.opened:
+                self._connections.abandon_transactions(but=performer.transaction and connection)
         except BaseException as error:
             outcome = judge(None, claim, raised(error))
         if performer.commit_seconds or reads.shared_seconds:
@@ -70,7 +70,7 @@ class DurableHandler(Handler):
         if type(outcome) is str:
             return outcome
         if performer.transaction is None:
-            drop_broken_connections()
+            self._connections.drop_broken()
         return encode_detour(outcome)
 
     def end_chunk(self) -> bool:
@@ -80,7 +80,7 @@ class DurableHandler(Handler):
         except Exception as error:
             logger.debug("A shared transaction failed, so its jobs run one by one: %s", error)
             committed = False
-            drop_broken_connections()
+            self._connections.drop_broken()
         self._channel.holding = False
         self._idle_since = monotonic()
         return committed
@@ -90,10 +90,3 @@ class DurableHandler(Handler):
             self._performer.close()
         finally:
             connections.close_all()
-
-
-def _abandon_transaction(connection: Any) -> None:
-    """Or the writes of every later job in this slot would vanish with it."""
-    connection.in_atomic_block = False
-    connection.close()
-    raise TransactionManagementError("The job left a transaction open, which was rolled back.")

@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from fractor_django.core.attempt import Attempts
+from fractor_django.core.attempt import Attempts, raised
 from fractor_django.core.context import Context, active_context
 from fractor_django.core.exceptions import RetryLater
 from fractor_django.core.result import WorkResult
 from fractor_django.core.worker import Worker
 from fractor_django.pool.child import Channel, Handler
-from fractor_django.pool.inheritance import drop_broken_connections
+from fractor_django.pool.connections import SlotConnections
 
 from .transit import SCALARS, cannot_travel, pack_failure, pack_value, unpack_work
 
@@ -36,6 +36,7 @@ class WorkerHandler(Handler):
         self._retry = worker.retry
         self._process = self._worker.process
         self._attempts = Attempts()
+        self._connections = SlotConnections()
         self._context = Context()
         active_context.set(self._context)
 
@@ -47,10 +48,15 @@ class WorkerHandler(Handler):
         except Exception as error:
             return self._failure(cannot_travel("input", error))
         value = self._attempts.run(self._process, work)
+        if self._connections.opened:
+            try:
+                self._connections.abandon_transactions()
+            except Exception as error:
+                value = value if isinstance(value, WorkResult) else raised(error)
         if type(value) in SCALARS:
             return value
         if isinstance(value, WorkResult):
-            drop_broken_connections()
+            self._connections.drop_broken()
             return self._failure(value)
         try:
             return pack_value(value)

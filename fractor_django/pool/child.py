@@ -19,6 +19,7 @@ from time import monotonic
 from typing import Any, BinaryIO
 
 from . import wire
+from .inheritance import prepare_slot
 
 logger = logging.getLogger("fractor_django")
 
@@ -138,6 +139,7 @@ def main(slots: list[SlotEnds], bell: Connection, life: Connection) -> None:
 
 def _serve(factory: HandlerFactory, ends: SlotEnds, inbox: BinaryIO, channel: Channel) -> None:
     try:
+        prepare_slot()
         handler = factory(channel)
     except BaseException:
         _fail_start(channel)

@@ -69,14 +69,11 @@ def inherited_setup() -> DjangoSetup | None:
     return DjangoSetup(getattr(holder, "SETTINGS_MODULE", None), overrides)
 
 
-def drop_broken_connections(check_all: bool = False) -> None:
-    """Close those of this thread's database connections that had an error and no longer work.
-
-    Unlike `close_old_connections`, this keeps a sound connection whatever `CONN_MAX_AGE` is.
-    """
-    if "django.db" in sys.modules and sys.modules["django.conf"].settings.configured:
-        for connection in sys.modules["django.db"].connections.all(initialized_only=True):
-            if connection.connection is not None and (check_all or connection.errors_occurred):
-                if not connection.is_usable():
-                    connection.close()
-                connection.errors_occurred = False
+def prepare_slot() -> None:
+    """Django keeps cache clients in the context, so each attempt would otherwise connect anew."""
+    if "django.apps" in sys.modules and sys.modules["django.apps"].apps.ready:
+        caches = import_module("django.core.cache").caches
+        for alias in caches:
+            # One that is set up wrongly fails the job that uses it.
+            with suppress(Exception):
+                _ = caches[alias]

@@ -69,14 +69,34 @@ def test_an_outage_longer_than_the_lease_hands_no_job_on(
 
 
 def test_a_job_that_closes_or_misuses_its_connection_harms_no_later_one(burst, topic):
-    for how in ("closes", "leaves a transaction open"):
+    for how in ("closes", "leaves a transaction open", "begins"):
         faults.DropsItsConnection.enqueue(how)
         faults.Queries.enqueue(topic)
         faults.AtomicTick.enqueue([topic, 0, 0])
     burst("--processes", "1")
-    assert Entry.objects.filter(account=topic).count() == Entry.objects.count() == 4
-    assert [failure.name for failure in Failure.objects.all()] == ["sample.DropsItsConnection"]
-    assert "left a transaction open" in Failure.objects.get().error_message
+    assert Entry.objects.filter(account=topic).count() == Entry.objects.count() == 6
+    assert [
+        (failure.name, "left a transaction open" in failure.error_message)
+        for failure in Failure.objects.all()
+    ] == [("sample.DropsItsConnection", True)] * 2
+
+
+def test_an_async_job_gets_a_new_connection_after_its_own_is_lost(postgresql_only, start_worker):
+    start_worker("--processes", "1")
+    assert faults.AsyncQueries.enqueue().wait(30).success
+    with connection.cursor() as cursor:
+        cursor.execute(
+            """SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity
+               WHERE datname = current_database() AND query ~ '^SELECT COUNT.*sample_entry'"""
+        )
+        assert cursor.fetchall() == [(True,)]
+    assert faults.AsyncQueries.enqueue().wait(30).success
+
+
+def test_the_jobs_of_a_slot_share_its_cache_client(burst):
+    faults.UsesTheCache.enqueue_many([None] * 3)
+    burst("--processes", "1")
+    assert [item.result for item in WorkItem.objects.order_by("id")] == [1, 2, 3]
 
 
 def test_an_atomic_job_that_closes_its_connection_fails_alone(burst):

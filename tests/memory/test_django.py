@@ -28,6 +28,22 @@ def test_children_use_the_parents_database_and_settings(settings):
     assert Group.objects.get(pk=result.result).name == "staff (copy)"
 
 
+class Begin(Worker):
+    def process(self, work):
+        if work.input == "abandoned":
+            connection.cursor().execute("BEGIN")
+        Group.objects.create(name=work.input)
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_transaction_that_is_left_open_fails_its_item_only():
+    supervisor = Supervisor([WorkerPool(Begin, 1)])
+    supervisor.add_work_items([Work("abandoned"), Work("kept")])
+    [error] = supervisor.run().errors
+    assert "left a transaction open on 'default'" in error.error_message
+    assert [group.name for group in Group.objects.all()] == ["kept"]
+
+
 @pytest.mark.skipif(connection.vendor != "postgresql", reason="SQLite has no connection to lose.")
 @pytest.mark.django_db(transaction=True)
 def test_a_lost_database_connection_fails_one_item_only():

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 
+from django.core.cache import caches
 from django.db import connection
 
 from fractor_django import Limit, Retry, Worker, WorkResult, current_context
@@ -132,6 +133,23 @@ class DropsItsConnection(Worker):
         elif work.input == "leaves a transaction open":
             connection.set_autocommit(False)
             Entry.objects.create(account="abandoned", number=0)
+        elif work.input == "begins":
+            connection.cursor().execute("BEGIN")
+            Entry.objects.create(account="abandoned", number=1)
+
+
+class AsyncQueries(Worker):
+    retry = Retry(attempts=2, delay=0)
+
+    async def process(self, work):
+        return await Entry.objects.acount()
+
+
+class UsesTheCache(Worker):
+    def process(self, work):
+        client = caches["default"]
+        client.uses = getattr(client, "uses", 0) + 1
+        return client.uses
 
 
 class AtomicDropsItsConnection(Worker):
