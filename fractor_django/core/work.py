@@ -38,6 +38,11 @@ class Work(Generic[InputT]):
     priority: Priority = Priority.NORMAL
     timeout: float | None = None
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if isinstance(cls.priority, str | int):
+            cls.priority = Priority(cls.priority)
+
     def __init__(
         self,
         input: InputT,

@@ -118,9 +118,10 @@ class Intake:
     def _resume(self, pending: Pending) -> None:
         while pending.parts:
             works, to, lazy = pending.parts[0]
-            # A pool that is not here is refused while its work is still pending.
-            self.routes.to(to)
-            self.add(works if lazy else list(works), to)
+            given = works if lazy else list(works)
+            # If it is refused, it is still pending.
+            pending.parts[0] = Part(iter(given), to, lazy)
+            self.add(given, to)
             pending.parts.popleft()
 
     def _reserve(self, count: int) -> int:

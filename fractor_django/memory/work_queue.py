@@ -85,13 +85,12 @@ class WorkQueue:
 
     @contextmanager
     def _waking(self, wake: Callable[[], None]) -> Iterator[None]:
-        """Wraps one server's run. What it leaves is for any other that is running."""
+        """Wraps one server's run."""
         self._wakes.append(wake)
         try:
             yield
         finally:
             self._wakes.remove(wake)
-            self._wake()
 
     def _wake(self) -> None:
         for wake in self._wakes.copy():
@@ -125,6 +124,8 @@ class WorkQueue:
                 self._line_of(item.work).appendleft(item)
             self._size += len(items)
             self._changed.notify_all()
+        if len(self._wakes) > 1:
+            self._wake()
 
     def _finish(self, count: int) -> None:
         with self._finished:

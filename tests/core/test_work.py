@@ -20,7 +20,7 @@ def test_work_has_normal_priority_and_no_timeout():
 
 def test_a_given_priority_wins_over_the_classs():
     class Urgent(Work):
-        priority = Priority.HIGH
+        priority = "high"
 
     assert Urgent(1).priority is Priority.HIGH
     assert Urgent(1, priority=Priority.NORMAL).priority is Priority.NORMAL

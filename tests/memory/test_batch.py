@@ -181,6 +181,15 @@ def test_pending_work_resumes_on_the_pool_that_it_had(given_as, same_supervisor)
     assert list(first.pending) == []
 
 
+def test_pending_work_that_another_supervisor_refuses_stays_pending():
+    first = supervising(Unbuildable, works := [Work(1), Work(2)])
+    with pytest.raises(WorkerStartError):
+        first.run()
+    with pytest.raises(ValueError, match="fits no pool"):
+        Supervisor([WorkerPool(Shout), WorkerPool(Negate)]).add_work_items(first.pending)
+    assert list(first.pending) == works
+
+
 def test_work_that_an_iterator_gives_and_no_pool_fits_stays_pending():
     supervisor = Supervisor([WorkerPool(Shout, 1), WorkerPool(Negate, 1)])
     supervisor.add_work_items(iter([Work(1), Number(2)]))

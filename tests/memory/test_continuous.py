@@ -99,6 +99,22 @@ def test_a_server_goes_on_after_another_on_its_queue_has_stopped():
     assert seen == [-1, -2]
 
 
+def test_work_that_sticks_on_one_server_goes_to_another_on_its_queue(tmp_path):
+    first, work_queue, seen = serving(Do)
+    second = ContinuousServer([WorkerPool(Do, 1)], work_queue)
+    second.on_result(lambda result: seen.append(result.result))
+    with first, second:
+        for _ in range(2000):
+            work_queue.put(do("echo", "fast"))
+        work_queue.put(do("wait_for", tmp_path / "go"))
+        for _ in range(50):
+            work_queue.put(do("echo", "behind"))
+        try:
+            wait_until(lambda: seen.count("behind") == 50)
+        finally:
+            (tmp_path / "go").touch()
+
+
 def test_a_stop_that_comes_before_the_run_is_not_missed():
     server, _, _ = serving(Square)
     server.stop()
