@@ -16,7 +16,7 @@ from .job import Job
 
 # Every element of a map restores its run's arguments, and they may hold the whole list.
 _EAGER_BYTES = 1000
-_read_object = lru_cache(maxsize=8)(msgspec.json.Decoder(dict[str, msgspec.Raw]).decode)
+_read_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,15 +85,28 @@ def decode_arguments(
 
     Arguments that the class has dropped since are left out, and new ones get their default.
     """
-    declared = arguments_of(workflow)
-    stored = {name: raw for name, raw in _read_object(text).items() if name in declared}
-    values, later = with_defaults(workflow, stored), dict[str, Callable[[], Any]]()
-    for name, raw in stored.items():
-        if lazily and len(raw) > _EAGER_BYTES:
+    stored = _split(workflow, text)
+    values, later = with_defaults(workflow, stored.parts), dict[str, Callable[[], Any]]()
+    for name, raw in stored.parts.items():
+        if lazily and stored.fits and len(raw) > _EAGER_BYTES:
             later[name] = partial(_decode, workflow, name, values.pop(name))
         else:
             values[name] = _decode(workflow, name, raw)
+    stored.fits = True
     return values, later
+
+
+@dataclasses.dataclass
+class _Stored:
+    parts: dict[str, msgspec.Raw]
+    #: Whether they have been decoded once. A misfit found inside a job could be tolerated.
+    fits: bool = False
+
+
+@lru_cache(maxsize=8)
+def _split(workflow: type, text: str) -> _Stored:
+    declared = arguments_of(workflow)
+    return _Stored({name: raw for name, raw in _read_object(text).items() if name in declared})
 
 
 def _decode(workflow: type, name: str, raw: msgspec.Raw) -> Any:

@@ -14,7 +14,7 @@ from fractor_django.core.codec import ValueType, register_value_type
 from fractor_django.core.context import Context
 from fractor_django.core.result import WorkResult
 
-from .arguments import decode_arguments, encode_arguments, with_defaults
+from .arguments import arguments_of, decode_arguments, encode_arguments, with_defaults
 from .definition import define
 from .drawing import to_dot, to_mermaid
 from .job import Job
@@ -144,7 +144,9 @@ class Workflow(metaclass=_WorkflowType):
         return hash(type(self))
 
     def __repr__(self) -> str:
-        arguments = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
+        arguments = ", ".join(
+            f"{name}={getattr(self, name)!r}" for name in arguments_of(type(self))
+        )
         return f"{type(self).__name__}({arguments})"
 
 
