@@ -2,12 +2,11 @@
 
 from collections.abc import Collection
 
-from fractor_django import signals
-from fractor_django.models import WorkItem
 from fractor_django.workflow.states import RUN_ENDS, ItemState
 
 from . import fanout
 from .database import Database
+from .item_signals import tell_finished
 from .settle import Settlement
 
 UNFINISHED = "state || '' IN ('scheduled', 'blocked', 'ready', 'running')"
@@ -102,8 +101,7 @@ def _cancel(settlement: Settlement, which: str, ids: list[int], kill: bool, code
     for item_id, name, state, run_id, job_id, _ in rows:
         if state == ItemState.CANCELLED:
             settlement.job(job_id).cancelled += 1
-            facts = {"item_id": item_id, "name": name, "run_id": run_id}
-            db.send(signals.item_finished, WorkItem, **facts, state=ItemState.CANCELLED)
+            tell_finished(db, item_id, name, run_id, ItemState.CANCELLED)
     if children := [row[-1] for row in rows if row[-1]]:
         _cancel_runs(settlement, children, kill, code)
     return len(rows)

@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING
 from fractor_django.core.errors import ErrorCategory, Severity
 from fractor_django.models import DeadLetter
 from fractor_django.registry import registry
+from fractor_django.workflow.advance import readers_of
 from fractor_django.workflow.states import ItemState, RunState
 
 from .failures import FailedAttempt, add_failures
+from .item_signals import tell_failed, tell_finished
 from .outcomes import Report
 from .trees import RunRow
 
@@ -34,6 +36,10 @@ def follow_child(settlement: "Settlement", child: RunRow) -> None:
             settlement.died(job_id, tolerated, -1)
         elif before == ItemState.SUCCEEDED:
             settlement.job(job_id).succeeded -= 1
+            # However the child ends now, it is not what these have read.
+            parent = settlement.runs[child.parent_id or 0]
+            for reader in readers_of(parent.graph, parent.jobs, name.rpartition(".")[2]):
+                parent.jobs[reader].stale = True
         report = failure_id = None
         tolerated = False
         if state is ItemState.SUCCEEDED:
@@ -46,6 +52,9 @@ def follow_child(settlement: "Settlement", child: RunRow) -> None:
             attempt = FailedAttempt(item_id, name, queue, failed_attempts + 1, 0, verdict, report)
             failure_id = add_failures(db, [attempt])[item_id]
             settlement.died(job_id, tolerated)
+            tell_failed(db, attempt, child.parent_id, dead=True)
+        if state in (ItemState.SUCCEEDED, ItemState.CANCELLED):
+            tell_finished(db, item_id, name, child.parent_id, state)
         db.execute(
             """UPDATE fractor_item
                SET state = ?, result_json = ?, tolerated = ?, last_failure_id = ?,

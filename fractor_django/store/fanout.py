@@ -15,11 +15,8 @@ _ALL_STATES = ", ".join(f"'{state}'" for state in ItemState)
 SUCCESSES_OF_JOB = "item.job_id = ? AND item.state = 'succeeded' AND item.kind <> 'plan'"
 
 
-def feed(db: Database, run: RunRow, node: Node, item_ids: list[int] | None = None) -> int:
-    """Give a map what these succeeded items produced, by default all those of its source.
-
-    Return how many elements that adds.
-    """
+def feed(db: Database, run: RunRow, node: Node, item_ids: list[int] | None = None) -> None:
+    """Give a map what these succeeded items produced. By default, all those of its source."""
     job = run.jobs[node.name]
     name, queue, priority = run.placement(node)
     which, chosen = (
@@ -54,7 +51,6 @@ def feed(db: Database, run: RunRow, node: Node, item_ids: list[int] | None = Non
         )
         job.unmade += count
     job.total += count
-    return count
 
 
 def refill(db: Database, run: RunRow, node: Node, just_ended: int) -> None:

@@ -9,7 +9,6 @@ from time import monotonic
 from typing import NamedTuple
 
 from fractor_django import signals
-from fractor_django.models import WorkItem
 from fractor_django.registry import registry
 from fractor_django.workflow.states import ItemState, Kind
 
@@ -18,6 +17,7 @@ from .database import RUNNING, Database
 from .enqueue import Placement
 from .failures import FailedAttempt, add_failures
 from .figures import add_figures
+from .item_signals import tell_failed, tell_finished
 from .outcomes import Claim, Ending, Failed, Keyed, Postponed, Released, Spawned
 from .runs import start_runs
 from .settle import Settlement
@@ -99,8 +99,8 @@ def _record_successes(
     for job_id, item_ids in by_job.items():
         settlement.succeeded(job_id, item_ids)
     if signals.item_finished.receivers:
-        for ending in counted:
-            _tell(db, ending.claim, ItemState.SUCCEEDED)
+        for claim, *_ in counted:
+            tell_finished(db, claim.id, claim.name, claim.run_id, ItemState.SUCCEEDED)
     return list(counted), others
 
 
@@ -138,14 +138,14 @@ def _record_detours(
                     *(ending.duration, outcome.verdict, outcome.report),
                 )
             )
-            _tell_of_failure(db, failures[-1], claim, move)
+            tell_failed(db, failures[-1], claim.run_id, dead=move.state == "dead")
         if not isinstance(outcome, Released):
             settlement.attempted(claim.job_id, started=not isinstance(outcome, Keyed))
         if move.state == "dead":
             settlement.died(claim.job_id, move.tolerated)
         elif move.state == "cancelled":
             settlement.job(claim.job_id).cancelled += 1
-            _tell(db, claim, ItemState.CANCELLED)
+            tell_finished(db, claim.id, claim.name, claim.run_id, ItemState.CANCELLED)
         elif move.state != "blocked":
             db.readied[claim.queue] += 1
     failure_ids = add_failures(db, failures)
@@ -214,25 +214,3 @@ def _start_children(settlement: Settlement, endings: list[Ending]) -> dict[int |
         started = start_runs(settlement, name, definition.graph, placement, arguments, parent)
         children.update({item_id: child_id for child_id, item_id in started})
     return children
-
-
-def _tell(db: Database, claim: Claim, state: ItemState) -> None:
-    facts = {"item_id": claim.id, "name": claim.name, "run_id": claim.run_id}
-    db.send(signals.item_finished, WorkItem, **facts, state=state)
-
-
-def _tell_of_failure(db: Database, failure: FailedAttempt, claim: Claim, move: _Move) -> None:
-    dead = move.state == "dead"
-    for signal in (signals.item_failed, signals.item_dead if dead else signals.item_retried):
-        db.send(
-            signal,
-            WorkItem,
-            item_id=claim.id,
-            name=claim.name,
-            run_id=claim.run_id,
-            attempt=failure.attempt,
-            error_category=failure.report.category,
-            error_message=failure.report.message,
-        )
-    if dead:
-        _tell(db, claim, ItemState.DEAD)

@@ -11,7 +11,7 @@ import msgspec
 
 from fractor_django import signals
 from fractor_django.models import JobRun, WorkflowRun
-from fractor_django.workflow.advance import Changes, advance, made_stale, stale_with
+from fractor_django.workflow.advance import Changes, advance, made_stale
 from fractor_django.workflow.graph import Node
 from fractor_django.workflow.states import (
     HOOKS,
@@ -118,7 +118,7 @@ class Settlement:
         self._apply(run, changes)
 
     def _pass_on_successes(self, run: RunRow, cancelled: bool) -> None:
-        grown, stale = [], set[str]()
+        grown = []
         for name, job in run.jobs.items():
             item_ids = self._successes.pop(job.id, None)
             if not item_ids:
@@ -135,14 +135,10 @@ class Settlement:
                     fed.total += len(item_ids)
                     fed.cancelled += len(item_ids)
                 elif fed.phase == Phase.OPEN:
-                    added = fanout.feed(self.db, run, consumer, item_ids)
-                    # A child run that was reopened has fed it before.
-                    if consumer.each == "successes" and added < len(item_ids):
-                        stale |= stale_with(run.graph, run.jobs, consumer.name)
+                    fanout.feed(self.db, run, consumer, item_ids)
         if grown:
-            stale |= made_stale(run.graph, run.jobs, grown)
-        for name in stale:
-            run.jobs[name].stale = True
+            for name in made_stale(run.graph, run.jobs, grown):
+                run.jobs[name].stale = True
 
     def _take_plan(self, run: RunRow, node: Node, item_id: int) -> None:
         text = self.db.value("SELECT result_json FROM fractor_item WHERE id = ?", item_id)

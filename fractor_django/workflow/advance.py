@@ -91,7 +91,7 @@ def made_stale(graph: Graph, tallies: Mapping[str, Tally], grown: Collection[str
         changed, flowing = graph.descendants([root]) | {root}, {root}
         for node in graph.nodes:
             # The new value flows on through a stage that takes nothing else that has changed.
-            takes_it = node.streams and node.source in flowing
+            takes_it = node.unawaited in flowing
             only_it = changed.intersection(node.needs) == {node.source}
             if takes_it and only_it and tallies[node.name].phase != Phase.SKIPPED:
                 flowing.add(node.name)
@@ -99,9 +99,9 @@ def made_stale(graph: Graph, tallies: Mapping[str, Tally], grown: Collection[str
     return stale
 
 
-def stale_with(graph: Graph, tallies: Mapping[str, Tally], name: str) -> set[str]:
-    """A job that read what has changed since, and those that have read from it."""
-    return {name} | _having_read(graph, tallies, graph.descendants([name]))
+def readers_of(graph: Graph, tallies: Mapping[str, Tally], name: str) -> set[str]:
+    """The jobs that keep something from that job's output, directly or not."""
+    return _having_read(graph, tallies, graph.descendants([name]))
 
 
 def _having_read(graph: Graph, tallies: Mapping[str, Tally], names: set[str]) -> set[str]:
@@ -118,17 +118,15 @@ def _having_read(graph: Graph, tallies: Mapping[str, Tally], names: set[str]) ->
 
 def _is_held(node: Node, reopened: set[str], held: set[str]) -> bool:
     """A stage takes its source's values as they come, so that being reopened does not hold it."""
-    streamed = node.source if node.streams and not (node.planned or node.serial) else None
-    return any(need in held or (need in reopened and need != streamed) for need in node.needs)
+    return any(need in held or (need in reopened and need != node.unawaited) for need in node.needs)
 
 
 def _needs_met(node: Node, states: Mapping[str, JobState], tallies: Mapping[str, Tally]) -> bool:
     for need in node.needs:
-        if states[need] not in JOB_DONE:
-            # A plan may read the source's whole output, and an order is known only at its end.
-            early = node.streams and need == node.source and not (node.planned or node.serial)
-            if not (early and tallies[need].phase == Phase.OPEN):
-                return False
+        if states[need] not in JOB_DONE and not (
+            need == node.unawaited and tallies[need].phase == Phase.OPEN
+        ):
+            return False
     return True
 
 

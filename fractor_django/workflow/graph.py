@@ -33,6 +33,12 @@ class Node(msgspec.Struct, frozen=True, omit_defaults=True):
         """Whether it takes its source's values one by one, as they come."""
         return self.each in ("yields", "successes")
 
+    @property
+    def unawaited(self) -> str | None:
+        """The source whose end it does not wait for, and whose whole output it does not read."""
+        # A plan may read that output, and an order is known only at its end.
+        return self.source if self.streams and not (self.planned or self.serial) else None
+
 
 class Graph(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     """`nodes` has every job after those that it needs."""

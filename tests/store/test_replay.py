@@ -5,7 +5,7 @@ import pytest
 from fractor_django.models import DeadLetter
 from tests.graph_model import assert_counts_match_rows
 from tests.sample import trace
-from tests.sample.workflows.replayed import Tallies, Tallying
+from tests.sample.workflows.replayed import Shares, Sharing, Tallies, Tallying
 
 
 def stale(run):
@@ -81,6 +81,22 @@ def test_a_stage_that_took_a_childs_output_is_stale_once_that_is_reopened(steppe
     run.rerun_from("loaded")
     stepper.drain()
     assert (run.output["total"], stale(run)) == (2, [])
+
+
+def test_a_job_is_stale_when_a_child_that_it_read_is_reopened_and_fails(stepper):
+    run = Shares().enqueue()
+    stepper.drain()
+    DeadLetter.objects.get().replay(input="-1")
+    stepper.drain()
+    assert (run.children.get().state, run.output["count"], stale(run)) == ("failed", 1, ["count"])
+
+
+def test_stages_that_waited_for_their_whole_source_are_stale_when_it_grows(stepper):
+    run = Sharing(texts=["1", "x"]).enqueue()
+    stepper.drain()
+    DeadLetter.objects.get().replay(input="9")
+    stepper.drain()
+    assert (run.output["small"], stale(run)) == ([1, 9], ["share", "small"])
 
 
 @pytest.mark.parametrize("how", ["rerun", "correct"])

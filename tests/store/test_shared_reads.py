@@ -1,5 +1,7 @@
 """The attempts of a chunk share their queries, and each still gets its own values."""
 
+import json
+
 import pytest
 
 from fractor_django.core.exceptions import ContextError
@@ -12,7 +14,7 @@ from fractor_django.store.views import StoredRun
 from fractor_django.workflow import arguments
 from tests.processes import until
 from tests.sample.workflows.graphs import Handover
-from tests.sample.workflows.replayed import Popping, Spreading
+from tests.sample.workflows.replayed import Popping, Spreading, Summing
 
 LARGE = "x" * (INLINE_CHARACTERS + 1)
 TEXTS = [text for n in range(100) for text in (f"small {n}", f"{n} {LARGE}", "")]
@@ -87,6 +89,14 @@ def test_elements_do_not_decode_a_large_argument_that_they_do_not_read(stepper, 
     stepper.drain()
     assert run.output["scale"] == list(range(0, 1000, 2))
     assert decoded.count("numbers") == 1
+
+
+@pytest.mark.parametrize("size", [3, 400])
+def test_an_argument_that_no_longer_fits_its_type_is_not_tolerated(stepper, size):
+    run = Summing(numbers=[]).enqueue()
+    WorkflowRun.objects.update(arguments_json=json.dumps({"numbers": ["text"] * size}))
+    stepper.drain()
+    assert run.wait(0).state == "failed"
 
 
 def test_outputs_that_were_read_too_early_can_be_read_later(stepper):

@@ -3,8 +3,9 @@ from django.dispatch import Signal
 
 from fractor_django import signals
 from fractor_django.engine.chores import bound_dead_letters
+from fractor_django.models import WorkItem
 from tests.sample.workers.basic import Echo
-from tests.sample.workflows.faulty import Capped, FallingBack
+from tests.sample.workflows.faulty import Capped, FallingBack, Family
 from tests.sample.workflows.graphs import Conditional
 
 
@@ -68,3 +69,12 @@ def test_dropped_dead_letters_are_signalled_and_logged(heard, stepper, topic, ca
     bound_dead_letters()
     assert dict(heard)["dead_letters_dropped"] == {"name": "sample.Capped", "count": 3}
     assert "Discarded 3 dead letter(s) of sample.Capped" in caplog.text
+
+
+def test_the_item_that_waits_for_a_child_run_is_told_of_like_any_other(heard, stepper):
+    run = Family(number=5).enqueue()
+    stepper.drain()
+    ends = {facts["item_id"]: facts["state"] for name, facts in heard if name == "item_finished"}
+    assert ends == dict(WorkItem.objects.values_list("id", "state"))
+    dead = [facts["run_id"] for name, facts in heard if name == "item_dead"]
+    assert dead[1:] == [run.pk]

@@ -69,6 +69,42 @@ class Spreading(Workflow):
         return ctx.each_value * self.factor
 
 
+class Summing(Workflow):
+    numbers: list[int]
+
+    @job(each=lambda ctx: range(3), tolerate=True)
+    def add(self, ctx) -> int:
+        return sum(self.numbers)
+
+
+class Sharing(Workflow):
+    """Its stages wait for their whole source, and read it."""
+
+    texts: list[str]
+
+    @job(each=lambda ctx: ctx.arguments.texts, tolerate=True)
+    def parse(self, ctx: Context[str]) -> int:
+        return int(ctx.each_value)
+
+    @job(each=parse, parallel=False)
+    def share(self, ctx) -> float:
+        if ctx.each_value < 0:
+            raise ValueError("negative")
+        return ctx.each_value / sum(ctx.output["parse"])
+
+    @job(each=parse, when=lambda ctx: sum(ctx.output["parse"]) < 5)
+    def small(self, ctx) -> int:
+        return ctx.each_value
+
+
+class Shares(Workflow):
+    children = job(Sharing, each=lambda ctx: [Sharing(texts=["3", "x"])], tolerate=True)
+
+    @job(needs=children)
+    def count(self, ctx) -> int:
+        return len(ctx.output["children"])
+
+
 class Rationed(Workflow):
     @job(limit=Limit("rationed", rate="1/h"))
     def only(self, ctx) -> None:
