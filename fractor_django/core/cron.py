@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -29,7 +29,8 @@ class Cron:
 
     def last_slot(self, until: datetime) -> datetime:
         """The last slot that is not later than `until`."""
-        for slot in self._slots(until + timedelta(microseconds=1), reverse=True):
+        start = (until.astimezone(UTC) + timedelta(microseconds=1)).astimezone(until.tzinfo)
+        for slot in self._slots(start, reverse=True):
             if slot.timestamp() <= until.timestamp():
                 return slot
         raise ValueError(f"The cron expression {self.expression!r} matches no date.")
@@ -42,6 +43,9 @@ class Cron:
             start = start.astimezone(ZoneInfo(self.tz)) if self.tz else start
         except (ZoneInfoNotFoundError, ValueError, TypeError, OSError):
             raise ValueError(f"{self.tz!r} is no time zone, such as 'Europe/Berlin'.") from None
+        if reverse and start.fold:
+            # A later time on the wall clock has passed once already.
+            start = (start.astimezone(UTC) + timedelta(hours=2)).astimezone(start.tzinfo)
         try:
             return CronSim(str(self.expression), start, reverse)
         except CronSimError as error:

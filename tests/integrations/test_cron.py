@@ -1,4 +1,5 @@
 from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -30,3 +31,14 @@ def test_the_last_slot_may_be_this_very_moment():
     noon, cron = at("2027-01-05T12:00Z"), Cron("0 12 * * *")
     assert cron.last_slot(noon) == noon
     assert cron.last_slot(noon - timedelta(microseconds=1)) == noon - timedelta(days=1)
+
+
+@pytest.mark.parametrize(
+    ("expression", "slot"),
+    [("30 2 * * *", "2026-10-25T00:30Z"), ("*/10 * * * *", "2026-10-25T01:10Z")],
+)
+@pytest.mark.parametrize("zone", ["UTC", "Europe/Berlin"])
+def test_the_last_slot_is_right_in_the_hour_that_the_clocks_repeat(expression, slot, zone):
+    until = datetime.fromisoformat("2026-10-25T01:15Z").astimezone(ZoneInfo(zone))
+    last = Cron(expression, tz="Europe/Berlin").last_slot(until)
+    assert last.timestamp() == datetime.fromisoformat(slot).timestamp()

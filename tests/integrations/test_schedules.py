@@ -141,6 +141,27 @@ def test_intervals_catch_up_once_and_a_row_for_one_run_goes(host):
     ]
 
 
+@pytest.mark.parametrize(
+    ("cron", "now", "slot", "following"),
+    [
+        ("0 22-2 * * *", "2027-01-05T01:30Z", "2027-01-05T01:00Z", "2027-01-05T21:00Z"),
+        ("0 3 */2 * mon", "2027-01-05T02:00Z", "2027-01-05T02:00Z", "2027-01-07T02:00Z"),
+        ("@daily", "2027-01-05T12:00Z", "2027-01-04T23:00Z", "2027-01-05T23:00Z"),
+        ("30 2 * * *", "2027-10-31T00:30Z", "2027-10-31T00:30Z", "2027-11-01T01:30Z"),
+        ("30 2 * * *", "2027-10-31T01:45Z", "2027-10-31T00:30Z", "2027-11-01T01:30Z"),
+        ("30 * * * *", "2027-10-31T00:30Z", "2027-10-31T00:30Z", "2027-10-31T01:30Z"),
+    ],
+)
+def test_an_operators_cron_is_read_as_django_q_reads_it(
+    host, monkeypatch, cron, now, slot, following
+):
+    monkeypatch.setattr("django_q.conf.Conf.TIME_ZONE", "Europe/Berlin")
+    operator_row("sample.Echo", schedule_type="C", cron=cron, intended_date_kwarg="slot")
+    host()(now)
+    assert [at(result["slot"]) for result in results("sample.Echo")] == [at(slot)]
+    assert Schedule.objects.get().next_run == at(following)
+
+
 def test_many_due_rows_are_fired_in_turns(monkeypatch):
     monkeypatch.setattr(scheduler, "MOST_AT_ONCE", 2)
     for number in range(3):

@@ -1,10 +1,13 @@
 """Reads a `Schedule` row: its times, and the work that it starts."""
 
 import ast
-from datetime import UTC, datetime
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import msgspec
+from croniter import croniter
 from django.conf import settings
 from django.utils import timezone
 from django_q.conf import Conf
@@ -35,13 +38,14 @@ def slots_of(
     due = _aware(row.next_run)
     if row.schedule_type == Schedule.ONCE:
         return due, None
-    # django-q2 reads aliases and a sixth field in a way of its own.
-    if row.schedule_type == Schedule.CRON and (declared or len((row.cron or "").split()) == 5):
-        cron = Cron(row.cron, declared.cron.tz if declared else Conf.TIME_ZONE)
-        now = now.astimezone(timezone.get_default_timezone())
-        return max(due, cron.last_slot(now), key=datetime.timestamp), cron.next_slot(now)
     if row.schedule_type == Schedule.CRON:
-        return due, _aware(row.calculate_next_run())
+        now = now.astimezone(timezone.get_default_timezone())
+        if declared:
+            cron = Cron(row.cron, declared.cron.tz)
+            last, following = cron.last_slot(now), cron.next_slot(now)
+        else:
+            last, following = _slots_as_in_django_q(row.cron or "", now)
+        return max(due, last, key=datetime.timestamp), following
     while (following := _aware(row.calculate_next_run(as_column(due)))) <= now:
         due = following
     return due, following
@@ -81,6 +85,29 @@ def start_task(row: Schedule, slot: datetime) -> object:
         options["hook"] = row.hook
     # With `sync` it would run here, in the supervisor.
     return async_task(row.func, *args, **kwargs, q_options={**options, "sync": False})
+
+
+def _slots_as_in_django_q(expression: str, now: datetime) -> tuple[datetime, datetime]:
+    """The slots on either side of `now`, in the dialect by which the admin checked the row."""
+    zone = ZoneInfo(Conf.TIME_ZONE) if Conf.TIME_ZONE else now.tzinfo
+    by_real_clock = any(part.startswith(("*", "@hourly")) for part in expression.split()[:2])
+
+    def first(slots: Iterable[datetime]) -> datetime:
+        # croniter gives both of a time that the clocks repeat, and sets `fold` on others too.
+        return next(
+            slot
+            for slot in slots
+            if by_real_clock or slot.utcoffset() == slot.replace(fold=0).utcoffset()
+        )
+
+    just_after = (now.astimezone(UTC) + timedelta(milliseconds=1)).astimezone(zone)
+    try:
+        return (
+            first(croniter(expression, just_after).all_prev(datetime)),
+            first(croniter(expression, now.astimezone(zone)).all_next(datetime)),
+        )
+    except ValueError as error:
+        raise ValueError(f"{expression!r} is no cron expression: {error}.") from None
 
 
 def _arguments(row: Schedule, slot: datetime) -> tuple[tuple[Any, ...], dict[str, Any]]:
