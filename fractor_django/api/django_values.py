@@ -42,8 +42,11 @@ def _load(model: type[Model], key: Any) -> Model:
 
 
 def _stand_in(model: type[Model], key: Any) -> Model:
+    fields: Any = model._meta.pk_fields
     try:
-        return model(pk=model._meta.pk.to_python(key))
+        if len(fields) > 1:
+            return model(pk=[part.to_python(each) for part, each in zip(fields, key, strict=True)])
+        return model(pk=fields[0].to_python(key))
     except ValidationError as error:
         raise TypeError(f"Expected a saved {model.__name__}") from error
 

@@ -5,7 +5,8 @@ import math
 import reprlib
 from collections.abc import Callable, Mapping
 from datetime import datetime
-from typing import Any, get_args, get_type_hints
+from inspect import isfunction
+from typing import Any, get_args, get_origin, get_type_hints
 
 import msgspec
 
@@ -43,15 +44,17 @@ def find_mismatch(
 
 
 def has_uncompared_fields(annotation: Any, seen: tuple[Any, ...] = ()) -> bool:
-    """Whether `==` could overlook a change in a dataclass somewhere in this type."""
-    parts = list(get_args(annotation))
-    if isinstance(annotation, type) and dataclasses.is_dataclass(annotation):
-        if annotation in seen:
-            return False
-        if not all(field.compare for field in dataclasses.fields(annotation)):
-            return True
-        parts += get_type_hints(annotation).values()
-    return any(has_uncompared_fields(part, (*seen, annotation)) for part in parts)
+    """Whether `==` could overlook a change in a record somewhere in this type."""
+    parts, cls = list(get_args(annotation)), get_origin(annotation) or annotation
+    if isinstance(cls, type) and cls not in seen:
+        fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
+        if fields or issubclass(cls, dict | tuple | msgspec.Struct):
+            # A generated `__eq__` comes from no file.
+            own_eq = isfunction(cls.__eq__) and not cls.__eq__.__code__.co_filename.startswith("<")
+            if own_eq or not all(field.compare for field in fields):
+                return True
+            parts += get_type_hints(cls).values()
+    return any(has_uncompared_fields(part, (*seen, cls)) for part in parts)
 
 
 def _parts(value: Any) -> dict[str, Any] | None:
@@ -99,6 +102,11 @@ def _refusal(value: Any, encode: Callable[[Any], bytes], path: str) -> str | Non
 
 
 def _change(value: Any, echo: Any, path: str) -> str:
+    if type(value) is type(echo):
+        return (
+            f"`{path}` would come back as {reprlib.repr(echo)}, which is not equal to it. "
+            "Pass it as text"
+        )
     return (
         f"`{path}` is a {type(value).__name__} that would come back as {reprlib.repr(echo)}. "
         f"Pass a {type(echo).__name__}, or annotate it as {type(value).__name__}"

@@ -4,11 +4,13 @@ from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypedDict
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
 import pytest
+from django.db import models
+from django.test.utils import isolate_apps
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -166,6 +168,54 @@ def test_stored_text_of_another_type_is_refused():
 class Measured:
     name: str
     ratio: float | None = field(compare=False)
+
+
+@dataclass
+class Keyed:
+    key: int
+    extra: Any
+
+    def __eq__(self, other):
+        return self.key == other.key
+
+
+class Sheet(TypedDict):
+    row: Measured
+
+
+class Pair(NamedTuple):
+    left: Measured
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value"),
+    [
+        (Keyed, Keyed(1, date(2027, 1, 1))),
+        (Sheet, {"row": Measured("a", math.nan)}),
+        (Pair, Pair(Measured("a", math.nan))),
+    ],
+)
+def test_a_change_that_equality_overlooks_is_refused(annotation, value):
+    with pytest.raises(PayloadError, match=r"\.(extra|ratio)` is"):
+        codec_for(annotation).encode(value)
+
+
+def test_a_value_that_is_not_equal_to_itself_is_not_told_to_change_its_type():
+    with pytest.raises(PayloadError, match="not equal to it"):
+        codec_for(Decimal).encode(Decimal("NaN"))
+
+
+@isolate_apps("tests.sample")
+def test_a_model_with_a_composite_key_is_stored_by_its_parts():
+    class Reading(models.Model):  # noqa: DJ008
+        pk = models.CompositePrimaryKey("meter", "day")
+        meter, day = models.IntegerField(), models.DateField()
+
+        class Meta:
+            app_label = "sample"
+
+    saved = Reading.from_db("default", ["meter", "day"], [1, date(2027, 1, 2)])
+    assert codec_for(Reading).encode(saved) == '[1,"2027-01-02"]'
 
 
 def test_a_field_that_equality_ignores_must_come_back_too():
