@@ -8,6 +8,7 @@ from typing import Any
 from unittest import mock
 
 from django.db import DatabaseError, connections, transaction
+from django.db.transaction import TransactionManagementError
 from django.test import TestCase
 
 from .conf import PoolSettings
@@ -70,6 +71,8 @@ def drain(
 
 def enqueued(cls: Any, *, queue: str | None = None, priority: Priority | None = None) -> list[Any]:
     """What has not started, oldest first: a worker's inputs, or a workflow's instances."""
+    if not isinstance(cls, type):
+        raise TypeError(f"enqueued() takes a Worker or a Workflow class, not {cls!r}.")
     filters: dict[str, Any] = {"name": registry.name_of(cls), "queue": queue, "priority": priority}
     filters = {name: value for name, value in filters.items() if value is not None}
     if issubclass(cls, Workflow):
@@ -114,17 +117,24 @@ def _next_claim(
 
 def _perform(performer: Performer, taken: Claim) -> Outcome:
     """A savepoint keeps a job's failed query from breaking the test's transaction."""
-    outcome = None
+    outcome, undone = None, False
     try:
         with ExitStack() as savepoints:
             for connection in _in_transactions():
                 savepoints.enter_context(transaction.atomic(connection.alias))
             outcome = performer.perform(taken)
             performer.end_batch()
+            undone = any(connection.needs_rollback for connection in _in_transactions())
     except DatabaseError:
         if outcome is None:
             raise
     assert outcome is not None
+    if undone and isinstance(outcome, str):
+        raise TransactionManagementError(
+            f"{taken.name} caught a database error. In a test's transaction that undoes all its "
+            "writes. Put `with transaction.atomic():` around that query, or use a "
+            "TransactionTestCase."
+        )
     return outcome
 
 

@@ -37,7 +37,8 @@ def skip_next_wait(db: Database, queues: Collection[str] | None) -> bool:
         db.execute("UPDATE fractor_limit SET check_at = 0 WHERE key {in_texts}", keys)
         return True
     promoted = db.execute(
-        f"""UPDATE fractor_item SET state = 'ready', due_at = {{now}}
+        f"""UPDATE fractor_item SET state = 'ready', due_at = {{now}},
+                expires_at = CASE WHEN expires_at <= due_at THEN {{now}} ELSE expires_at END
             WHERE id = (SELECT id FROM fractor_item WHERE state = 'scheduled' AND {scope}
                         ORDER BY due_at, id LIMIT 1)""",
         *parameters,

@@ -1,6 +1,7 @@
 from unittest import mock
 
 import pytest
+from django.db.transaction import TransactionManagementError
 from django.test import TestCase
 
 from fractor_django import Priority, Queue, signals
@@ -11,6 +12,7 @@ from tests.sample.models import Entry
 from tests.sample.workers.basic import Double, Echo, Flaky, Guarded, Hourly, Note, Post, Raise
 from tests.sample.workers.drained import (
     BadQuery,
+    CatchesABadWrite,
     CountEntries,
     EchoOnCommit,
     Perpetual,
@@ -122,6 +124,18 @@ def test_a_failed_query_leaves_the_transaction_usable():
     bad, good = BadQuery.enqueue(), Echo.enqueue()
     drain()
     assert (state(bad), state(good)) == ("dead", "succeeded")
+
+
+def test_a_job_does_not_succeed_without_its_writes():
+    CatchesABadWrite.enqueue()
+    with pytest.raises(TransactionManagementError, match="caught a database error"):
+        drain()
+
+
+def test_skipping_a_wait_lets_what_it_outlasts_expire():
+    late, in_time = Echo.enqueue(delay=100, expires=10), Echo.enqueue(delay=100, expires=200)
+    drain(skip_waits=True)
+    assert (state(late), state(in_time)) == ("cancelled", "succeeded")
 
 
 def test_an_async_job_sees_the_rows_of_the_test():

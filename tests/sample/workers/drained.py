@@ -1,4 +1,6 @@
-from django.db import connection, transaction
+from contextlib import suppress
+
+from django.db import IntegrityError, connection, transaction
 
 from fractor_django import Retry, Worker, current_context
 from tests.sample.models import Entry
@@ -16,6 +18,13 @@ class BadQuery(Worker):
     def process(self, work):
         with connection.cursor() as cursor:
             cursor.execute("SELECT * FROM no_such_table")
+
+
+class CatchesABadWrite(Worker):
+    def process(self, work):
+        entry = Entry.objects.create(account="first", number=1)
+        with suppress(IntegrityError):
+            Entry.objects.create(pk=entry.pk, account="twin", number=2)
 
 
 class EchoOnCommit(Worker):
