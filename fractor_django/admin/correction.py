@@ -4,7 +4,6 @@ import logging
 from typing import Any
 
 from django import forms
-from django.core.exceptions import ObjectDoesNotExist
 from django.utils.translation import gettext_lazy as _
 
 from fractor_django.api.operating import correctable_routine
@@ -23,7 +22,8 @@ def typed(codec: Codec, text: str, what: str) -> Any:
     try:
         value = codec.decode(text, what)
         codec.encode(value, what)
-    except (PayloadError, ObjectDoesNotExist, RecursionError) as error:
+    except Exception as error:
+        # A dataclass's own checks may raise anything.
         raise forms.ValidationError(str(error)) from None
     return value
 

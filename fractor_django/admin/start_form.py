@@ -104,7 +104,7 @@ def _field_for(kind: Any) -> tuple[forms.Field, str]:
         field.widget.input_type = input_type
         return field, ""
     box = forms.Textarea({"rows": 3, "spellcheck": "false"})
-    if get_origin(kind) is list and _is_text(get_args(kind)[0]):
+    if get_origin(kind) is list and any(map(_is_text, get_args(kind))):
         return _Lines(widget=box), _("one a line")
     if is_dataclass(kind):
         box.attrs["placeholder"] = json.dumps({part.name: "..." for part in fields(kind)})

@@ -38,6 +38,8 @@ class UploadForm(forms.Form):
     def clean_file(self) -> Any:
         if self.cleaned_data["file"].size > LARGEST_MB * 2**20:
             raise forms.ValidationError(f"The file is larger than {LARGEST_MB} MB.")
+        if len(self.cleaned_data["file"].name.encode()) > 255:
+            raise forms.ValidationError("The file's name is too long to store. Shorten it.")
         return self.cleaned_data["file"]
 
 

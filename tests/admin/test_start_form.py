@@ -1,8 +1,12 @@
+from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
+from typing import List  # noqa: UP035
 
 import pytest
 
+from fractor_django import BusinessError, Workflow
+from fractor_django.admin.start_form import StartForm
 from fractor_django.models import WorkflowRun
 from fractor_django.registry import registry
 from tests.admin.conftest import text_of, url
@@ -45,6 +49,23 @@ def test_a_wrong_value_is_named_at_its_field(admin_client, field, text, fault):
     errors = start(admin_client, **{field: text}).context["form"].errors
     assert list(errors) == [field] and fault in errors[field][0]
     assert not WorkflowRun.objects.exists()
+
+
+@dataclass
+class Parcel:
+    kilos: int
+
+    def __post_init__(self):
+        raise BusinessError("Too heavy.")
+
+
+def test_any_error_of_a_dataclasss_own_check_is_its_fields():
+    class Sending(Workflow):
+        parcel: Parcel
+        notes: List  # noqa: UP006
+
+    form = StartForm(Sending, {"argument-parcel": '{"kilos": 90}', "argument-notes": "[1]"})
+    assert form.errors == {"parcel": ["Too heavy."]}
 
 
 def test_every_workflow_has_a_page_and_no_default_secret_is_on_it(admin_client):

@@ -12,6 +12,7 @@ def test_only_who_may_start_runs_can_upload_and_only_a_csv_file(client, staff):
     assert upload(client).url.startswith("/admin/login/")
     assert upload(staff("view_dashboard")).status_code == 403
     assert "Allowed extensions are: csv" in text_of(upload(starter, "people.exe"))
+    assert "too long to store" in text_of(upload(starter, "漢" * 90 + ".csv"))
     assert not WorkflowRun.objects.exists()
 
     assert "Import of people.csv" in text_of(starter.get(upload(starter).url))
