@@ -49,8 +49,10 @@ def has_uncompared_fields(annotation: Any, seen: tuple[Any, ...] = ()) -> bool:
     if isinstance(cls, type) and cls not in seen:
         fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
         if fields or issubclass(cls, dict | tuple | msgspec.Struct):
-            # A generated `__eq__` comes from no file.
-            own_eq = isfunction(cls.__eq__) and not cls.__eq__.__code__.co_filename.startswith("<")
+            # The one that `dataclass` writes is compiled inside a function of that name.
+            own_eq = (
+                isfunction(cls.__eq__) and "__create_fn__" not in cls.__eq__.__code__.co_qualname
+            )
             if own_eq or not all(field.compare for field in fields):
                 return True
             parts += get_type_hints(cls).values()

@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 
 from fractor_django import PayloadError
 from fractor_django.core.codec import MAX_BYTES, MAX_DEPTH, codec_for
+from fractor_django.core.mismatch import has_uncompared_fields
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
 
@@ -216,6 +217,10 @@ def test_a_model_with_a_composite_key_is_stored_by_its_parts():
 
     saved = Reading.from_db("default", ["meter", "day"], [1, date(2027, 1, 2)])
     assert codec_for(Reading).encode(saved) == '[1,"2027-01-02"]'
+
+
+def test_plain_records_need_no_second_look():
+    assert not has_uncompared_fields(dict[str, list[Line]])
 
 
 def test_a_field_that_equality_ignores_must_come_back_too():
