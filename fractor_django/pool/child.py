@@ -8,6 +8,7 @@ import pickle
 import select
 import signal
 import sys
+import termios
 import threading
 import traceback
 from collections.abc import Callable
@@ -111,8 +112,8 @@ def main(slots: list[SlotEnds], bell: Connection, life: Connection) -> None:
 
     They are opened here and in turn, because the second may need what the first sets up.
     """
-    # A mere group would be in the terminal's background, where touching that stops a process.
-    os.setsid()
+    os.setpgid(0, 0)
+    _give_up_terminal()
     _die_with_supervisor(life)
     _leave_signals_to_supervisor()
     channels = [Channel(ends, bell) for ends in slots]
@@ -179,6 +180,13 @@ def _run_chunk(handler: Handler, payloads: list[Any], tickets: Semaphore, channe
 def _fail_start(channel: Channel) -> None:
     channel.send(wire.START_FAILED, traceback.format_exc())
     channel.ring()
+
+
+def _give_up_terminal() -> None:
+    """This group is in its background, so a program that touched it would be stopped for ever."""
+    # Not by `setsid`: Linux may then give each child the CPU share of a whole session.
+    with suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
+        fcntl.ioctl(terminal, termios.TIOCNOTTY)
 
 
 def _die_with_supervisor(life: Connection) -> None:
