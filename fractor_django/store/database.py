@@ -72,6 +72,10 @@ class Database:
             count: int = self._run(sql, parameters).rowcount
         return count
 
+    def update_each(self, sql: str, rows: list[Any], keys: str) -> list[Any]:
+        """Update by `rows`, which start with `keys`. Return those of the rows that changed."""
+        return self.rows(f"{sql} RETURNING {keys}", rows)
+
     def now(self) -> float:
         now: float = self.value("SELECT {now}")
         return now

@@ -72,7 +72,7 @@ def _record_successes(
         return [], endings
     # A job that was told to stop may have returned early, so its result is not trusted. An atomic
     # one that has committed did happen, and its result is stored already.
-    recorded = db.rows(
+    recorded = db.update_each(
         f"""UPDATE fractor_item
             SET state = 'succeeded', expires_at = NULL,
                 result_json = CASE WHEN committed THEN result_json ELSE r.result END,
@@ -80,13 +80,14 @@ def _record_successes(
                 started_at = {{now}} - (r.ago + r.took) / {_MICROSECONDS},
                 finished_at = {{now}} - r.ago / {_MICROSECONDS}
             FROM {{rows: item int, fence int, result text, took int, ago int}} AS r
-            WHERE id = r.item AND claim = r.fence AND {RUNNING} AND (cancelling = 0 OR committed)
-            RETURNING id, claim""",
+            WHERE id = r.item AND claim = r.fence AND {RUNNING}
+              AND (cancelling = 0 OR committed)""",
         rows,
+        keys="id, claim",
     )
     counted, others = endings, []
     if len(recorded) < len(endings):
-        counted, fences = [], dict(recorded)
+        counted, fences = [], {row[0]: row[1] for row in recorded}
         for ending in endings:
             if fences.get(ending.claim.id) == ending.claim.claim:
                 del fences[ending.claim.id]

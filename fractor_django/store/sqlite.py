@@ -15,6 +15,8 @@ MINIMUM_VERSION = (3, 35)
 BUSY_SECONDS = 300
 POLL_SECONDS = 0.003
 LONGEST_GAP_SECONDS = 0.005
+# Below this, a savepoint costs more than it saves.
+COUNTED_ROWS = 100
 
 
 class SQLite(Database):
@@ -80,6 +82,15 @@ class SQLite(Database):
             # A batch's changed pages and its temporary tables then stay in memory.
             self.execute("PRAGMA cache_size = -16000")
             self.execute("PRAGMA temp_store = MEMORY")
+
+    def update_each(self, sql: str, rows: list[Any], keys: str) -> list[Any]:
+        # Nearly always each one changes a row, and the count is far cheaper than fetching them.
+        if len(rows) >= COUNTED_ROWS:
+            with self.atomic():
+                if self.execute(sql, rows) == len(rows):
+                    return rows
+                self.connection.set_rollback(True)
+        return super().update_each(sql, rows, keys)
 
     def _send_statement(self, sql: str, parameters: Sequence[Any]) -> Any:
         values = [to_json(each).decode() if type(each) is list else each for each in parameters]

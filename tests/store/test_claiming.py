@@ -1,10 +1,13 @@
 from collections import Counter
 
+import pytest
+
 from fractor_django import Priority, Queue
 from fractor_django.engine.rescue import rescue
 from fractor_django.models import WorkflowRun, WorkItem
 from fractor_django.store import cancel, timers
 from fractor_django.store.fanout import WINDOW
+from fractor_django.store.outcomes import Ending
 from tests.graph_model import assert_counts_match_rows
 from tests.sample import trace
 from tests.sample.workers.basic import Echo, Hasty, Note, OneAtATime, Raise
@@ -60,6 +63,20 @@ def test_cancelling_or_clearing_a_wide_map_counts_every_element(stepper, monkeyp
     for run in runs:
         assert (run.wait(0).state, run.jobs["elements"].cancelled) == ("cancelled", 5000)
         assert_counts_match_rows(run)
+
+
+@pytest.mark.parametrize("size", [3, 300])
+def test_only_the_endings_of_standing_claims_count(stepper, size):
+    run = Million(size=size).enqueue()
+    stepper.perform(stepper.claim())
+    repeated, cancelled, *rest = claims = stepper.claim()
+    stepper.record([Ending(repeated, "0")])
+    WorkItem.objects.get(pk=cancelled.id).cancel()
+    stepper.record([Ending(claim, "1") for claim in claims])
+    job = run.jobs["elements"]
+    assert (job.succeeded, job.cancelled) == (len(rest) + 1, 1)
+    assert WorkItem.objects.get(pk=repeated.id).result == 0
+    assert_counts_match_rows(run)
 
 
 def test_a_rescue_does_not_collide_with_a_waiting_twin(stepper):
