@@ -1,0 +1,53 @@
+"""Letters of random graphs are replayed and discarded at random moments, also in mid-run."""
+
+import random
+
+import pytest
+
+from fractor_django.models import DeadLetter, WorkflowRun
+from fractor_django.registry import registry
+from tests.graph_model import assert_counts_match_rows
+from tests.sample import trace
+from tests.sample.workflows.fickle import DEEPEST, fickle, reading, shapes_of
+
+QUICK, ALL = 25, 150
+SEEDS = [pytest.param(n, marks=[pytest.mark.slow] * (n >= QUICK)) for n in range(ALL)]
+
+
+def meddle(dice):
+    ids = list(DeadLetter.objects.order_by("id").values_list("id", flat=True))
+    letters = DeadLetter.objects.filter(id__in=dice.sample(ids, min(len(ids), dice.randint(1, 6))))
+    letters.discard() if dice.random() < 0.1 else letters.replay()
+
+
+def work(stepper, dice):
+    meddling = dice.choice([0, 0.05, 0.2])
+    while stepper.claim(dice.randint(1, 5)) or stepper.claim() or stepper.held:
+        if dice.random() < meddling:
+            meddle(dice)
+        stepper.perform(dice.sample(stepper.held, dice.randint(0, len(stepper.held))))
+
+
+def assert_what_is_not_stale_read_the_final_values(run, shapes, reads):
+    stale = {job.name for job in run.jobs if job.stale}
+    for item in run.items.filter(state="succeeded").select_related("job"):
+        shape = shapes[item.job.name]
+        if (item.pk, item.claim) in reads and not stale & {shape.name, *shape.ancestors}:
+            assert reads[item.pk, item.claim] == reading(run, shape), item
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_every_run_ends_and_no_outdated_read_goes_unmarked(stepper, own_registry, topic, seed):
+    dice, shapes = random.Random(seed), {}
+    for depth in range(DEEPEST + 1):
+        registry.register(fickle(seed, depth), "sample")
+        shapes[registry.name_of(fickle(seed, depth))] = shapes_of(seed, depth)
+    fickle(seed, 0)(topic=topic, salt=seed).enqueue()
+    for _ in range(4):
+        work(stepper, dice)
+        reads = {(item_id, claim): read for item_id, claim, read in trace.notes(topic)}
+        for run in WorkflowRun.objects.all():
+            assert run.finished
+            assert_counts_match_rows(run)
+            assert_what_is_not_stale_read_the_final_values(run, shapes[run.name], reads)
+        meddle(dice)
