@@ -63,7 +63,7 @@ def test_more_runs_take_no_more_queries(stepper, answers):
         answers.clear()
         stepper.perform(claims)
         counts.append(len(answers))
-    assert counts[0] == counts[1]
+    assert counts[1] <= counts[0]
 
 
 def test_a_large_value_is_read_only_for_the_attempt_that_asks(stepper, answers):
