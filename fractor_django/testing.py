@@ -17,6 +17,7 @@ from .engine.chores import bound_dead_letters
 from .engine.performer import Performer
 from .engine.presence import Presence
 from .models import WorkflowRun, WorkItem
+from .pool.inheritance import prepare_slot
 from .registry import registry
 from .store import timers
 from .store.claim import Claimant, claim, ready_queues
@@ -44,6 +45,7 @@ def drain(
     is still not done after `most` steps raises `RuntimeError`.
     """
     queues = [queues] if isinstance(queues, str) else queues
+    prepare_slot()
     presence, performer, steps = Presence([PoolSettings(processes=1)]), Performer(), 0
     with ExitStack() as stack:
         presence.arrive()

@@ -30,12 +30,10 @@ class Attempts:
 
         A generator's value is `sink`, or else a new list, with what it yielded.
         """
-        # What it sets, such as Django's language or time zone, must not reach the next attempt.
-        in_own_context = copy_context().run
         try:
-            value = in_own_context(function, argument)
+            value = function(argument)
             if type(value) in _UNFINISHED:
-                value = in_own_context(self._finish, value, [] if sink is None else sink)
+                value = self._finish(value, [] if sink is None else sink)
         except BaseException as error:
             return raised(error)
         if isinstance(value, WorkResult) and value.error is None:

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from contextvars import copy_context
+from functools import partial, wraps
 from typing import Any
 
 from django.db import transaction
@@ -29,6 +31,7 @@ class SharedTransaction:
     ) -> str | WorkResult[Any]:
         """Keep the writes of `call` if it gives a result's JSON, and undo them if it fails."""
         connection = self._db.connection
+        earlier = len(connection.run_on_commit)
         try:
             with transaction.atomic(connection.alias):
                 outcome = call()
@@ -41,6 +44,11 @@ class SharedTransaction:
             return raised(error)
         if isinstance(outcome, str):
             self.results.append((claim, outcome))
+            # They run after later jobs, and must still see this one's language and context.
+            connection.run_on_commit[earlier:] = [
+                (savepoints, wraps(callback)(partial(copy_context().run, callback)), robust)
+                for savepoints, callback, robust in connection.run_on_commit[earlier:]
+            ]
         return outcome
 
     def commit(self) -> None:

@@ -32,6 +32,8 @@ class Caller:
     """`set_clock` stops and restarts the timeout around what is not the attempt."""
 
     def __init__(self, set_clock: Callable[[bool], None]) -> None:
+        #: The slot's context variables, with those that its workers' constructors have set.
+        self.variables = copy_context()
         self._set_clock = set_clock
         self._attempts = Attempts()
         self._workers: dict[type, Worker[Any, Any]] = {}
@@ -69,13 +71,13 @@ class Caller:
     def on_error(self, ctx: JobContext, result: WorkResult[Any]) -> None:
         if ctx.routine.wrapped:
             try:
-                self._attempts.resolve(copy_context().run(ctx.arguments.on_error, ctx, result))
+                self._attempts.resolve(ctx.arguments.on_error(ctx, result))
             except Exception:
                 logger.exception("The on_error of %s raised.", ctx.routine.label)
 
     def close(self) -> None:
         for worker in self._workers.values():
-            self._attempts.resolve(worker.close())
+            self.variables.run(lambda each: self._attempts.resolve(each.close()), worker)
         self._attempts.close()
 
     @contextmanager
@@ -89,6 +91,7 @@ class Caller:
     def _construct(self, worker: type[Worker[Any, Any]]) -> Worker[Any, Any]:
         with self.off_the_clock():
             instance = self._workers[worker] = worker()
+        self.variables = copy_context()
         return instance
 
     def _call_yielding(self, ctx: JobContext, call: Call) -> str | WorkResult[Any]:

@@ -1,6 +1,7 @@
 """Connects a slot of the pool to its performer."""
 
 import logging
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -33,11 +34,12 @@ class DurableHandler(Handler):
 
     def __init__(self, channel: Channel, log_level: int | None = None) -> None:
         self._channel = channel
-        self._performer = Performer(channel.set_clock)
         self._idle_since = monotonic()
         self._spoilt = False
         self._connection = database().connection
         self._connections = SlotConnections()
+        others = partial(self._connections.abandon_transactions, but=self._connection)
+        self._performer = Performer(channel.set_clock, check_atomic=others)
         if log_level is not None:
             log_to_stderr(log_level)
 

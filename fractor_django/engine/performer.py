@@ -38,9 +38,16 @@ _DATABASE_AWAY = Postponed(1)
 
 
 class Performer:
-    """One per slot. `set_clock` stops and restarts the timeout around what is not the attempt."""
+    """One per slot. `set_clock` stops and restarts the timeout around what is not the attempt.
 
-    def __init__(self, set_clock: Callable[[bool], None] = lambda running: None) -> None:
+    `check_atomic` may raise to fail an atomic job before its result is committed.
+    """
+
+    def __init__(
+        self,
+        set_clock: Callable[[bool], None] = lambda running: None,
+        check_atomic: Callable[[], None] = lambda: None,
+    ) -> None:
         #: Whether an atomic job leaves its transaction open for the next, until `end_batch`.
         self.sharing = False
         self.transaction: SharedTransaction | None = None
@@ -51,6 +58,7 @@ class Performer:
         #: Shared by the claims of one batch.
         self.reads = Reads()
         self._caller = Caller(set_clock)
+        self._check_atomic = check_atomic
         self._fuse = Fuse()
         self._stored_run = lru_cache(maxsize=8)(lambda run_id: StoredRun.load(run_id, self.reads))
         self._views: dict[tuple[int, str], RunView] = {}
@@ -68,11 +76,8 @@ class Performer:
         except (OperationalError, InterfaceError):
             return _DATABASE_AWAY
         ctx = JobContext(claim, routine, view, self.reads)
-        token = active_context.set(ctx)
-        try:
-            outcome = self._perform(ctx)
-        finally:
-            active_context.reset(token)
+        # What it sets, such as Django's language, must not reach the next attempt.
+        outcome = self._caller.variables.copy().run(self._perform, ctx)
         if claim.limits_json:
             self._fuse.note(claim, outcome)
         return outcome
@@ -90,6 +95,7 @@ class Performer:
 
     def _perform(self, ctx: JobContext) -> Outcome:
         claim, routine = ctx.claim, ctx.routine
+        active_context.set(ctx)
         try:
             if routine.job:
                 ctx.check_shape()
@@ -120,7 +126,13 @@ class Performer:
                     self.transaction = SharedTransaction()
         except (OperationalError, InterfaceError):
             return raised(RetryLater(_DATABASE_AWAY.wait))
-        outcome = self.transaction.attempt(ctx.claim, lambda: self._caller.call(ctx, call))
+
+        def checked() -> str | WorkResult[Any]:
+            outcome = self._caller.call(ctx, call)
+            self._check_atomic()
+            return outcome
+
+        outcome = self.transaction.attempt(ctx.claim, checked)
         if not self.sharing:
             began = monotonic()
             try:

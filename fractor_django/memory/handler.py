@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
+from contextvars import copy_context
 from typing import Any
 
 from fractor_django.core.attempt import Attempts, raised
@@ -47,7 +48,8 @@ class WorkerHandler(Handler):
             work = unpack_work(payload)
         except Exception as error:
             return self._failure(cannot_travel("input", error))
-        value = self._attempts.run(self._process, work)
+        # What it sets, such as Django's language, must not reach the next attempt.
+        value = copy_context().run(self._attempts.run, self._process, work)
         if self._connections.opened:
             try:
                 self._connections.abandon_transactions()

@@ -1,5 +1,6 @@
 """Carries a Django process's settings into its children, and is nothing in any other process."""
 
+import decimal
 import os
 import pickle
 import sys
@@ -70,10 +71,14 @@ def inherited_setup() -> DjangoSetup | None:
 
 
 def prepare_slot() -> None:
-    """Django keeps cache clients in the context, so each attempt would otherwise connect anew."""
+    """Make what lives in a context variable and is to be shared by the slot's attempts."""
+    decimal.getcontext()
     if "django.apps" in sys.modules and sys.modules["django.apps"].apps.ready:
-        caches = import_module("django.core.cache").caches
-        for alias in caches:
-            # One that is set up wrongly fails the job that uses it.
-            with suppress(Exception):
-                _ = caches[alias]
+        handlers = [import_module("django.core.cache").caches]
+        for name in {"django.tasks", "django_tasks"} & sys.modules.keys():
+            handlers.append(sys.modules[name].task_backends)
+        for handler in handlers:
+            for alias in handler:
+                # One that is set up wrongly fails the job that uses it.
+                with suppress(Exception):
+                    _ = handler[alias]

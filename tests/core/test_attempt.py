@@ -4,7 +4,6 @@ from contextlib import closing
 from contextvars import ContextVar
 
 import pytest
-from django.utils import timezone, translation
 
 from fractor_django import WorkResult
 from fractor_django.core.attempt import Attempts
@@ -67,21 +66,6 @@ def test_an_async_generator_keeps_its_timeout_across_a_yield(attempts):
             await asyncio.sleep(5)
 
     assert attempts.run(pages, None).error_category == "timeout"
-
-
-def test_what_an_attempt_activates_does_not_reach_the_next(attempts):
-    def visit(name):
-        before = translation.get_language(), timezone.get_current_timezone_name()
-        translation.activate("de")
-        timezone.activate(name)
-        return before
-
-    def visit_and_yield(name):
-        yield visit(name)
-
-    first = attempts.run(visit, "Asia/Tokyo")
-    assert attempts.run(visit_and_yield, "Asia/Tokyo") == [first] == [attempts.run(visit, "UTC")]
-    assert first[1] != "Asia/Tokyo"
 
 
 def test_sys_exit_is_a_failure_that_names_it(attempts):

@@ -81,6 +81,14 @@ def test_a_job_that_closes_or_misuses_its_connection_harms_no_later_one(burst, t
     ] == [("sample.DropsItsConnection", True)] * 2
 
 
+def test_an_atomic_job_that_leaves_another_databases_transaction_open_fails(burst, tmp_path):
+    other = {"ENGINE": "django.db.backends.sqlite3", "NAME": tmp_path / "other.sqlite3"}
+    item = faults.AtomicLeavesAnotherOpen.enqueue()
+    burst("--processes", "1", DATABASES={"default": connection.settings_dict, "other": other})
+    assert "left a transaction open on 'other'" in item.wait(0).error_message
+    assert not Entry.objects.exists()
+
+
 def test_an_async_job_gets_a_new_connection_after_its_own_is_lost(postgresql_only, start_worker):
     start_worker("--processes", "1")
     assert faults.AsyncQueries.enqueue().wait(30).success

@@ -27,12 +27,8 @@ class RunTask(Worker[Call, Any]):
 
     alias: ClassVar[str]
 
-    def __init__(self) -> None:
-        # Made outside an attempt's context, so that all the slot's attempts share it.
-        self._sender = type(task_backends[self.alias])
-
     def process(self, work: Work[Call]) -> Any:
-        call, ctx, sender = work.input, current_context(), self._sender
+        call, ctx, sender = work.input, current_context(), type(task_backends[self.alias])
         assert isinstance(ctx, JobContext)
         try:
             task = load_task(call, self.alias, ctx.claim.queue)

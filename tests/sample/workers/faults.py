@@ -7,7 +7,7 @@ import sys
 import time
 
 from django.core.cache import caches
-from django.db import connection
+from django.db import connection, connections
 
 from fractor_django import Limit, Retry, Worker, WorkResult, current_context
 from tests.sample import trace
@@ -136,6 +136,14 @@ class DropsItsConnection(Worker):
         elif work.input == "begins":
             connection.cursor().execute("BEGIN")
             Entry.objects.create(account="abandoned", number=1)
+
+
+class AtomicLeavesAnotherOpen(Worker):
+    atomic = True
+
+    def process(self, work):
+        Entry.objects.create(account="abandoned", number=0)
+        connections["other"].set_autocommit(False)
 
 
 class AsyncQueries(Worker):
