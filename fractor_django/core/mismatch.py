@@ -43,10 +43,12 @@ def find_mismatch(
     return None
 
 
-def has_uncompared_fields(annotation: Any, seen: tuple[Any, ...] = ()) -> bool:
+def has_uncompared_fields(annotation: Any, seen: set[type] | None = None) -> bool:
     """Whether `==` could overlook a change in a record somewhere in this type."""
+    seen = set() if seen is None else seen
     parts, cls = list(get_args(annotation)), get_origin(annotation) or annotation
     if isinstance(cls, type) and cls not in seen:
+        seen.add(cls)
         fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
         if fields or issubclass(cls, dict | tuple | msgspec.Struct):
             # The one that `dataclass` writes is compiled inside a function of that name.
@@ -56,7 +58,7 @@ def has_uncompared_fields(annotation: Any, seen: tuple[Any, ...] = ()) -> bool:
             if own_eq or not all(field.compare for field in fields):
                 return True
             parts += get_type_hints(cls).values()
-    return any(has_uncompared_fields(part, (*seen, cls)) for part in parts)
+    return any(has_uncompared_fields(part, seen) for part in parts)
 
 
 def _parts(value: Any) -> dict[str, Any] | None:
