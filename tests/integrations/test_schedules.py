@@ -80,6 +80,18 @@ def test_schedules_work_without_time_zone_support(host, settings):
     assert results("site.Night") == ["2027-01-02T02:30:00+01:00"]
 
 
+def test_without_time_zones_the_repeated_hour_fires_a_row_once(host, settings):
+    settings.USE_TZ, settings.TIME_ZONE = False, "Europe/Berlin"
+    operator_row(
+        "sample.Echo", schedule_type="C", cron="0 * * * *", next_run=at("2027-10-31T02:00")
+    )
+    tick = host()
+    for second in range(3):
+        tick(f"2027-10-31T00:00:0{second}Z")
+    assert len(results("sample.Echo")) == 1
+    assert Schedule.objects.get().next_run == at("2027-10-31T03:00")
+
+
 def test_a_failing_input_function_is_a_dead_letter_and_harms_no_other(host):
     tick = host(Broken, Fixed)
     tick("2027-01-01T00:00Z")

@@ -39,12 +39,10 @@ def slots_of(
     if row.schedule_type == Schedule.ONCE:
         return due, None
     if row.schedule_type == Schedule.CRON:
-        now = now.astimezone(timezone.get_default_timezone())
-        if declared:
-            cron = Cron(row.cron, declared.cron.tz)
-            last, following = cron.last_slot(now), cron.next_slot(now)
-        else:
-            last, following = _slots_as_in_django_q(row.cron or "", now)
+        last, following = _slots_around(row.cron or "", declared, now)
+        # Without time zones, a time in the hour that the clocks repeat may read as due already.
+        while as_column(following) <= as_column(now):
+            _, following = _slots_around(row.cron or "", declared, following)
         return max(due, last, key=datetime.timestamp), following
     while (following := _aware(row.calculate_next_run(as_column(due)))) <= now:
         due = following
@@ -85,6 +83,16 @@ def start_task(row: Schedule, slot: datetime) -> object:
         options["hook"] = row.hook
     # With `sync` it would run here, in the supervisor.
     return async_task(row.func, *args, **kwargs, q_options={**options, "sync": False})
+
+
+def _slots_around(
+    expression: str, declared: Declaration | None, moment: datetime
+) -> tuple[datetime, datetime]:
+    moment = moment.astimezone(UTC).astimezone(timezone.get_default_timezone())
+    if declared is None:
+        return _slots_as_in_django_q(expression, moment)
+    cron = Cron(expression, declared.cron.tz)
+    return cron.last_slot(moment), cron.next_slot(moment)
 
 
 def _slots_as_in_django_q(expression: str, now: datetime) -> tuple[datetime, datetime]:
