@@ -9,6 +9,7 @@ from urllib.parse import quote, quote_plus
 
 from django.db.models.functions import Left
 
+from fractor_django.core.exceptions import WorkflowFailed
 from fractor_django.models import Failure, WorkItem
 
 from .values import LONGEST, MASK, is_secret, shown
@@ -20,14 +21,14 @@ SHORTEST_SECRET = 4
 def mask_messages(failures: Sequence[Failure]) -> None:
     """For lists, which load no more of a failure than its class and its message."""
     for failure, secrets in _with_secrets(failures):
-        failure.error_message = _masked(failure.error_message, secrets)
+        failure.error_message = _masked_message(failure, secrets)
 
 
 def in_full(failures: Sequence[Failure]) -> list[tuple[Failure, str | None]]:
     """Each with its message and traceback masked, and then its context as masked text."""
     pairs = []
     for failure, secrets in _with_secrets(failures):
-        failure.error_message = _masked(failure.error_message, secrets)
+        failure.error_message = _masked_message(failure, secrets)
         failure.traceback = _masked(failure.traceback or "", secrets)
         context = _masked_parts(failure.error_context, secrets)
         pairs.append((failure, shown(json.dumps(context))))
@@ -74,6 +75,14 @@ def _secrets_in(value: Any, masked: bool = False) -> Iterator[str]:
             yield from _secrets_in(part, masked)
     elif masked and isinstance(value, str):
         yield value
+
+
+def _masked_message(failure: Failure, secrets: set[str]) -> str:
+    message = failure.error_message
+    if failure.error_class == WorkflowFailed.__name__:
+        # It goes on to quote another run's error, whose secrets are not known here.
+        message = message.partition(": ")[0]
+    return _masked(message, secrets)
 
 
 def _masked_parts(value: Any, secrets: set[str]) -> Any:

@@ -140,4 +140,5 @@ def _mentioning(text: str) -> Q:
     in_error = Q(last_failure__error_message__icontains=text) & ~Q(
         IRegex(given, SECRET_KEY_PATTERN)
     )
+    in_error &= Q(child_run=None)
     return Q(name__icontains=text) | Q(unique_key=text) | in_input | in_error

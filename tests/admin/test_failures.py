@@ -5,7 +5,7 @@ from fractor_django.models import DeadLetter
 from fractor_django.testing import drain
 from tests.admin.conftest import dead_letters, text_of, url
 from tests.sample.workers.dashboard import Blurt
-from tests.sample.workflows.dashboard import SignIn
+from tests.sample.workflows.dashboard import SignIn, SignInFor
 
 
 def pages_that_show(letter):
@@ -33,6 +33,19 @@ def test_an_error_that_quotes_its_runs_arguments_shows_no_secret(admin_client):
     for page in (url("workflowrun_change", run.pk), *pages_that_show(DeadLetter.objects.get())):
         html = text_of(admin_client.get(page))
         assert f"base 10: '{MASK}'" in unescape(html) and "hunter" not in html
+
+
+def test_a_parents_error_shows_and_matches_no_secret_of_its_child(admin_client):
+    run = SignInFor().enqueue()
+    drain()
+    letter = DeadLetter.objects.get(run=run)
+    assert "hunter" in letter.error_message
+    own_pages = url("workflowrun_change", run.pk), url("deadletter_change", letter.pk)
+    for page in (*own_pages, url("deadletter_changelist")):
+        html = text_of(admin_client.get(page))
+        assert "failed in sample.SignIn.attempt" in html and "hunter" not in html
+    response = admin_client.get(url("deadletter_changelist"), {"q": "hunt"})
+    assert response.context["stretch"].ids == []
 
 
 def test_a_very_short_value_is_left_in_an_error(admin_client):

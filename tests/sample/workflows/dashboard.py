@@ -108,3 +108,9 @@ class SignIn(Workflow):
     @job
     def attempt(self, ctx) -> int:
         return int(self.token)
+
+
+class SignInFor(Workflow):
+    """Only its child has the secret."""
+
+    child = job(SignIn, input=lambda ctx: SignIn(token="hunter-b"))
