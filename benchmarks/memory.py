@@ -121,11 +121,12 @@ def measure(pool: str, inputs: list[float]) -> tuple[float, float]:
     return start_up, elapsed
 
 
-def compare(pools: list[str], rounds: int) -> None:
+def compare(pools: list[str], loads: list[str], rounds: int) -> None:
     print(f"Seconds, median of {rounds}; in brackets, times the ideal.")
     print(f"{'':16}" + "".join(f"{pool:>16}" for pool in pools))
     start_ups: dict[str, list[float]] = {pool: [] for pool in pools}
-    for name, inputs in LOADS.items():
+    for name in loads:
+        inputs = LOADS[name]
         times: dict[str, list[float]] = {pool: [] for pool in pools}
         for _ in range(rounds):
             for pool in pools:
@@ -136,6 +137,8 @@ def compare(pools: list[str], rounds: int) -> None:
         medians = [statistics.median(times[pool]) for pool in pools]
         cells = [f"{t:.3f} ({t / ideal:.3f})" if ideal else f"{t:.3f}" for t in medians]
         print(f"{name:16}" + "".join(f"{cell:>16}" for cell in cells), flush=True)
+        ranges = [f"{min(times[pool]):.2f} to {max(times[pool]):.2f}" for pool in pools]
+        print(f"{'':16}" + "".join(f"{each:>16}" for each in ranges), flush=True)
     print(f"{'start-up':16}" + "".join(f"{statistics.median(start_ups[p]):16.3f}" for p in pools))
 
 
@@ -179,10 +182,11 @@ def main(arguments: Sequence[str] = ()) -> None:
     """Print the table, then the figures of streaming and of an idle server."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pools", nargs="+", choices=POOLS, default=list(POOLS))
+    parser.add_argument("--loads", nargs="+", choices=LOADS, default=list(LOADS))
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--stream", type=int, default=10_000_000, help="items to stream")
     options = parser.parse_args(arguments)
-    compare(options.pools, options.rounds)
+    compare(options.pools, options.loads, options.rounds)
     stream_memory(options.stream)
     idle_server()
 
