@@ -10,6 +10,7 @@ from fractor_django.store.connect import database
 from fractor_django.store.database import Database
 from fractor_django.store.outcomes import INLINE_CHARACTERS
 from fractor_django.store.reads import Reads
+from fractor_django.store.sqlite import COUNTED_ROWS
 from fractor_django.store.views import StoredRun
 from fractor_django.workflow import arguments
 from tests.processes import until
@@ -54,7 +55,8 @@ def test_the_same_in_a_real_pool(start_worker):
 
 def test_more_runs_take_no_more_queries(stepper, answers):
     counts = []
-    for size in (20, 200):
+    # SQLite records a smaller batch with other statements.
+    for size in (COUNTED_ROWS, 10 * COUNTED_ROWS):
         Handover.enqueue_many(Handover(text=str(number)) for number in range(size))
         for _ in ("plan", "first"):
             stepper.perform(stepper.claim())
@@ -63,7 +65,7 @@ def test_more_runs_take_no_more_queries(stepper, answers):
         answers.clear()
         stepper.perform(claims)
         counts.append(len(answers))
-    assert counts[1] <= counts[0]
+    assert counts[0] == counts[1]
 
 
 def test_a_large_value_is_read_only_for_the_attempt_that_asks(stepper, answers):
