@@ -17,7 +17,7 @@ from .engine.chores import bound_dead_letters
 from .engine.performer import Performer
 from .engine.presence import Presence
 from .models import WorkflowRun, WorkItem
-from .pool.inheritance import prepare_slot
+from .pool.slot_context import prepare_slot
 from .registry import registry
 from .store import timers
 from .store.claim import Claimant, claim, ready_queues

@@ -11,13 +11,12 @@ from django.utils.translation import gettext_lazy as _
 from fractor_django.core.errors import ErrorCategory
 from fractor_django.insights.wording import label_of
 from fractor_django.models import DeadLetter, JobRun, WorkflowRun, WorkItem
+from fractor_django.models.fields import LARGEST_ID
 from fractor_django.models.item import DEAD_BY_ID
 from fractor_django.workflow.states import ItemState, RunState
 
 from .browsing import NEWEST_FIRST, Selection, Stretch, browse
 from .values import SECRET_KEY_PATTERN, start_of
-
-LARGEST_ID = 2**63 - 1
 
 # For each state that has an index: the order in which that holds its items.
 _ORDERS: dict[str, tuple[str, ...]] = {

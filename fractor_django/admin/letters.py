@@ -12,10 +12,11 @@ from django.utils.translation import ngettext
 from fractor_django.insights import wording
 from fractor_django.insights.fleet import COUNT_CAP
 from fractor_django.models import DeadLetter, WorkItem
+from fractor_django.models.fields import LARGEST_ID
 from fractor_django.store.connect import database
 
 from .correction import CorrectionForm
-from .filters import LARGEST_ID, LetterFilter
+from .filters import LetterFilter
 from .items import item_page, list_page
 from .section import REPLAY, Route, Section
 

@@ -9,7 +9,7 @@ from typing import Any
 from django.utils import timezone
 
 from fractor_django.core.backend import BatchOptions, EnqueueOptions
-from fractor_django.core.durations import LONGEST_WAIT, wait_seconds
+from fractor_django.core.durations import check_within_reach, wait_seconds
 from fractor_django.core.names import checked_name
 from fractor_django.core.work import Priority
 from fractor_django.pool.process import exit_if_importing_script
@@ -63,6 +63,5 @@ def _instant(value: object, name: str) -> float:
     if not isinstance(value, datetime):
         raise TypeError(f"{name} must be a datetime, not {value!r}.")
     instant = (value if timezone.is_aware(value) else timezone.make_aware(value)).timestamp()
-    if abs(instant - time()) > LONGEST_WAIT:
-        raise ValueError(f"{name} must be at most 1,000 years from now, not {value!r}.")
+    check_within_reach(instant - time(), name, value)
     return instant

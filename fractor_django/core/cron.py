@@ -7,6 +7,11 @@ from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 
+def later_by(moment: datetime, elapsed: timedelta) -> datetime:
+    """By the real clock. `+` moves the wall clock, and forgets which of a repeated hour it is."""
+    return (moment.astimezone(UTC) + elapsed).astimezone(moment.tzinfo)
+
+
 @dataclass(frozen=True)
 class Cron:
     """Start work at the times of a cron `expression`, read in `tz` (default: `TIME_ZONE`).
@@ -29,8 +34,7 @@ class Cron:
 
     def last_slot(self, until: datetime) -> datetime:
         """The last slot that is not later than `until`."""
-        start = (until.astimezone(UTC) + timedelta(microseconds=1)).astimezone(until.tzinfo)
-        for slot in self._slots(start, reverse=True):
+        for slot in self._slots(later_by(until, timedelta(microseconds=1)), reverse=True):
             if slot.timestamp() <= until.timestamp():
                 return slot
         raise ValueError(f"The cron expression {self.expression!r} matches no date.")
@@ -45,7 +49,7 @@ class Cron:
             raise ValueError(f"{self.tz!r} is no time zone, such as 'Europe/Berlin'.") from None
         if reverse and start.fold:
             # A later time on the wall clock has passed once already.
-            start = (start.astimezone(UTC) + timedelta(hours=2)).astimezone(start.tzinfo)
+            start = later_by(start, timedelta(hours=2))
         try:
             return CronSim(str(self.expression), start, reverse)
         except CronSimError as error:

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 Duration = float | timedelta
 
-LONGEST_WAIT = 1000 * 365.25 * 86400
+_LONGEST_WAIT = 1000 * 365.25 * 86400
 
 
 def seconds(value: Duration, name: str) -> float:
@@ -20,10 +20,16 @@ def seconds(value: Duration, name: str) -> float:
 
 
 def wait_seconds(value: Duration, name: str) -> float:
-    """A wait whose end is stored, and so has to be a date that Python can hold."""
-    if (length := seconds(value, name)) > LONGEST_WAIT:
-        raise ValueError(f"{name} must be at most 1,000 years from now, not {value!r}.")
+    """The seconds of a wait whose end is stored."""
+    length = seconds(value, name)
+    check_within_reach(length, name, value)
     return length
+
+
+def check_within_reach(seconds_from_now: float, name: str, given: object) -> None:
+    """A time that is stored has to be a date that Python can hold."""
+    if abs(seconds_from_now) > _LONGEST_WAIT:
+        raise ValueError(f"{name} must be at most 1,000 years from now, not {given!r}.")
 
 
 def optional_seconds(value: Duration | None, name: str) -> float | None:

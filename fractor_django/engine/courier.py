@@ -17,7 +17,7 @@ from fractor_django.core.attempt import raised
 from fractor_django.registry import registry
 from fractor_django.store import supervisors, timers
 from fractor_django.store.claim import MOST_QUEUES, Claimed, claim, ready_queues
-from fractor_django.store.connect import database
+from fractor_django.store.connect import database, sqlstate_of
 from fractor_django.store.database import Database, Watcher
 from fractor_django.store.outcomes import Ending, Failed, Released
 from fractor_django.store.record import record
@@ -69,10 +69,10 @@ class Courier(threading.Thread):
                     break
                 if outage:
                     logger.warning("The database is back.")
-                outage, logged = 0, ""
+                outage = 0
             except BaseException as error:
                 # What keeps it waiting may not be what began the outage.
-                if str(error) != logged or not outage:
+                if not outage or str(error) != logged:
                     logged, away = str(error), _is_outage(error)
                     logger.error("Waiting for the database: %s", error, exc_info=not away)
                 outage += 1
@@ -277,7 +277,7 @@ def _turn(db: Database, batch: list[Ending]) -> AbstractContextManager[None]:
 def _is_outage(error: BaseException) -> bool:
     """Only an error about the data is the batch's fault. A read-only server's, say, is not."""
     # psycopg raises PostgreSQL's class 54, "program limit exceeded", as an `OperationalError`.
-    too_large = (getattr(error.__cause__, "sqlstate", None) or "").startswith("54")
+    too_large = sqlstate_of(error).startswith("54")
     about_data = too_large or isinstance(error, DataError | IntegrityError)
     return isinstance(error, Error) and not about_data
 

@@ -3,6 +3,8 @@
 from argparse import ArgumentTypeError
 from threading import TIMEOUT_MAX
 
+from fractor_django.models.fields import LARGEST_ID
+
 
 def positive_seconds(text: str) -> float:
     """A time that a timer can wait."""
@@ -15,6 +17,6 @@ def positive_count(text: str) -> int:
     """A whole number from 1."""
     if not text.isdecimal() or int(text) < 1:
         raise ArgumentTypeError(f"must be a whole number of 1 or more, not {text!r}")
-    if int(text) >= 2**63:
+    if int(text) > LARGEST_ID:
         raise ArgumentTypeError(f"is too large for a database: {text!r}")
     return int(text)

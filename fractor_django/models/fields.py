@@ -7,6 +7,8 @@ from typing import Any
 from django.db import models
 from django.db.backends.base.base import BaseDatabaseWrapper
 
+LARGEST_ID = 2**63 - 1
+
 
 class InstantField(models.Field):
     """An aware datetime, stored as seconds since 1970.

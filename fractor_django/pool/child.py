@@ -20,7 +20,7 @@ from time import monotonic
 from typing import Any, BinaryIO
 
 from . import wire
-from .inheritance import prepare_slot
+from .slot_context import prepare_slot
 
 logger = logging.getLogger("fractor_django")
 

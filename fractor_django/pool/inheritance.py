@@ -1,6 +1,5 @@
 """Carries a Django process's settings into its children, and is nothing in any other process."""
 
-import decimal
 import os
 import pickle
 import sys
@@ -52,9 +51,13 @@ def _refuse_query(execute: Any, sql: str, params: Any, many: bool, context: dict
     raise import_module("django.core.exceptions").ImproperlyConfigured(message)
 
 
+def django_is_set_up() -> bool:
+    return "django.apps" in sys.modules and sys.modules["django.apps"].apps.ready
+
+
 def inherited_setup() -> DjangoSetup | None:
     """What a child of this process has to run first, if anything."""
-    if "django.apps" not in sys.modules or not sys.modules["django.apps"].apps.ready:
+    if not django_is_set_up():
         return None
     holder = sys.modules["django.conf"].settings._wrapped
     # Test runners point the connections at test databases.
@@ -68,17 +71,3 @@ def inherited_setup() -> DjangoSetup | None:
         with suppress(pickle.PicklingError, AttributeError, TypeError):
             overrides[name] = pickle.dumps(value)
     return DjangoSetup(getattr(holder, "SETTINGS_MODULE", None), overrides)
-
-
-def prepare_slot() -> None:
-    """Make what lives in a context variable and is to be shared by the slot's attempts."""
-    decimal.getcontext()
-    if "django.apps" in sys.modules and sys.modules["django.apps"].apps.ready:
-        handlers = [import_module("django.core.cache").caches]
-        for name in {"django.tasks", "django_tasks"} & sys.modules.keys():
-            handlers.append(sys.modules[name].task_backends)
-        for handler in handlers:
-            for alias in handler:
-                # One that is set up wrongly fails the job that uses it.
-                with suppress(Exception):
-                    _ = handler[alias]

@@ -123,7 +123,7 @@ def claim(
         gated = {name for name in names - foreign if registry.routines[name].limits}
         free = [each for each in claimed.claims if each.name not in gated or each.kind == "plan"]
         _mark_started(db, claimant, free)
-        jobs = _concurrency(db, claimant, claimed.claims)
+        jobs = claimant.known_jobs | _unknown_concurrency(db, claimant, claimed.claims)
         if bounded := [c for c in claimed.claims if jobs.get(c.job_id) and c.kind != "plan"]:
             claimed.lanes, full = share_lanes(db, bounded, claimant.id, slots, per_lane)
             _refuse(db, claimed, {key: ("blocked" if full[key] else "ready", None) for key in full})
@@ -197,17 +197,16 @@ def _mark_started(db: Database, claimant: Claimant, claims: list[Claim]) -> None
         known[job_id] = concurrency
         workflow, _, job = new[job_id].name.rpartition(".")
         db.send(signals.job_started, JobRun, run_id=new[job_id].run_id, name=workflow, job=job)
-    known.update(_concurrency(db, claimant, new.values()))
+    known.update(_unknown_concurrency(db, claimant, new.values()))
 
 
-def _concurrency(
+def _unknown_concurrency(
     db: Database, claimant: Claimant, claims: Iterable[Claim]
 ) -> dict[int | None, int]:
-    """That of each one's job."""
-    known = claimant.known_jobs
-    rest = list({each.job_id for each in claims if each.job_id} - known.keys())
+    """Read it for those of their jobs that `known_jobs` lacks."""
+    rest = list({each.job_id for each in claims if each.job_id} - claimant.known_jobs.keys())
     sql = "SELECT id, concurrency FROM fractor_job WHERE id {in_ids}"
-    return known | dict(db.rows(sql, rest)) if rest else known
+    return dict(db.rows(sql, rest)) if rest else {}
 
 
 def _begin(db: Database, table: str, ids: Collection[int | None], column: str) -> list[Any]:

@@ -32,6 +32,11 @@ def unsupported(alias: str, vendor: str) -> str:
     return f"fractor_django needs SQLite or PostgreSQL, and the database {alias!r} is {vendor}."
 
 
+def sqlstate_of(error: BaseException) -> str:
+    """PostgreSQL's code for an error that Django has wrapped; empty where there is none."""
+    return getattr(error.__cause__, "sqlstate", None) or ""
+
+
 def transact(change: Callable[[Database], T]) -> T:
     """Run `change` in a transaction, and again if PostgreSQL ends a deadlock by aborting it."""
     db = database()
@@ -40,6 +45,6 @@ def transact(change: Callable[[Database], T]) -> T:
             with db.transaction():
                 return change(db)
         except OperationalError as error:
-            deadlock = getattr(error.__cause__, "sqlstate", None) == _DEADLOCK
+            deadlock = sqlstate_of(error) == _DEADLOCK
             if not deadlock or db.connection.in_atomic_block:
                 raise

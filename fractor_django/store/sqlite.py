@@ -15,7 +15,7 @@ MINIMUM_VERSION = (3, 35)
 BUSY_SECONDS = 300
 POLL_SECONDS = 0.003
 LONGEST_GAP_SECONDS = 0.005
-# Below this, a savepoint costs more than it saves.
+# A small batch, such as a chain's step, is spared the savepoint's two statements.
 COUNTED_ROWS = 100
 
 

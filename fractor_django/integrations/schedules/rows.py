@@ -14,7 +14,7 @@ from django_q.conf import Conf
 from django_q.models import Schedule
 from django_q.tasks import async_task
 
-from fractor_django.core.cron import Cron
+from fractor_django.core.cron import Cron, later_by
 from fractor_django.core.exceptions import DefinitionError
 from fractor_django.registry import registry
 from fractor_django.workflow.arguments import with_defaults
@@ -97,7 +97,7 @@ def _slots_around(
 
 def _slots_as_in_django_q(expression: str, now: datetime) -> tuple[datetime, datetime]:
     """The slots on either side of `now`, in the dialect by which the admin checked the row."""
-    zone = ZoneInfo(Conf.TIME_ZONE) if Conf.TIME_ZONE else now.tzinfo
+    now = now.astimezone(ZoneInfo(Conf.TIME_ZONE)) if Conf.TIME_ZONE else now
     by_real_clock = any(part.startswith(("*", "@hourly")) for part in expression.split()[:2])
 
     def first(slots: Iterable[datetime]) -> datetime:
@@ -108,11 +108,11 @@ def _slots_as_in_django_q(expression: str, now: datetime) -> tuple[datetime, dat
             if by_real_clock or slot.utcoffset() == slot.replace(fold=0).utcoffset()
         )
 
-    just_after = (now.astimezone(UTC) + timedelta(milliseconds=1)).astimezone(zone)
+    just_after = later_by(now, timedelta(milliseconds=1))
     try:
         return (
             first(croniter(expression, just_after).all_prev(datetime)),
-            first(croniter(expression, now.astimezone(zone)).all_next(datetime)),
+            first(croniter(expression, now).all_next(datetime)),
         )
     except ValueError as error:
         raise ValueError(f"{expression!r} is no cron expression: {error}.") from None
