@@ -19,11 +19,13 @@ from django.views.decorators.debug import sensitive_post_parameters
 from django.views.decorators.http import require_POST, require_safe
 
 from fractor_django.api.operating import replay_what_can_be
+from fractor_django.insights.endpoints import VIEW as VIEW
 from fractor_django.insights.endpoints import outside_transactions
 from fractor_django.middleware.tenancy import tenancy
 from fractor_django.store.backends.connect import database
 
-VIEW = "fractor_django.view_dashboard"
+from .once import FIELD, acts_once
+
 OPERATE = "fractor_django.operate_queues"
 REPLAY = "fractor_django.replay_work"
 START = "fractor_django.start_runs"
@@ -89,7 +91,7 @@ class Section(admin.ModelAdmin):  # type: ignore[type-arg]
             (name, value)
             for name, values in request.POST.lists()
             for value in values
-            if name != "csrfmiddlewaretoken"
+            if name not in ("csrfmiddlewaretoken", FIELD)
         ]
         facts.update(warning=warning, back=self.origin(request, back), repeated=repeated)
         return self.page(request, "confirm", title, **facts)
@@ -146,6 +148,7 @@ class Section(admin.ModelAdmin):  # type: ignore[type-arg]
 
     def _guarded(self, route: Route) -> Callable[..., HttpResponse]:
         method = getattr(self, route.name)
+        method = acts_once(method) if route.permission else method
         needed = [VIEW, route.permission] if route.permission else [VIEW]
 
         @sensitive_post_parameters()

@@ -34,11 +34,11 @@ def latency(name: str) -> float:
     return queues.backlogs(database(), [name], most=0)[name].latency
 
 
-def clear(name: str) -> int:
+def clear(name: str, shown: queues.Shown | None = None) -> int:
     # What is enqueued meanwhile stays, and so do the hooks of the runs that are cancelled here.
-    count = transact(partial(cancel.cancel_unexpanded, queue=name))
+    count = transact(partial(cancel.cancel_unexpanded, queue=name, only=shown and shown.maps))
     newest = WorkItem.objects.aggregate(newest=Max("id"))["newest"] or 0
-    while ids := queues.waiting_ids(database(), name, newest, PAGE):
+    while ids := queues.waiting_ids(database(), name, newest, PAGE, shown):
         count += transact(partial(cancel.cancel_items, item_ids=ids, spare_running=True))
     return count
 

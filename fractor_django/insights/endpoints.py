@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from django.conf import settings
-from django.db import transaction
+from django.db import DatabaseError, InterfaceError, transaction
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.utils.crypto import constant_time_compare
 from django.views.decorators.cache import never_cache
@@ -18,6 +18,7 @@ from .health import problems_and_notices
 from .metrics import all_gauges
 
 View = TypeVar("View", bound=Callable[..., Any])
+VIEW = "fractor_django.view_dashboard"
 
 
 def outside_transactions(view: View) -> View:
@@ -36,8 +37,8 @@ def _for_machines(view: Callable[[HttpRequest], HttpResponse]) -> Callable[..., 
 
 @_for_machines
 def health(request: HttpRequest) -> HttpResponse:
-    """200, or 503 with the reasons."""
-    problems, notices = problems_and_notices()
+    """200, or 503. Anyone gets the status, but the reasons name queues and jobs."""
+    problems, notices = problems_and_notices(named=lambda: _may_see_names(request))
     body = {"healthy": not problems, "problems": problems}
     return JsonResponse(
         body | {"notices": notices} if notices else body, status=503 if problems else 200
@@ -46,17 +47,25 @@ def health(request: HttpRequest) -> HttpResponse:
 
 @_for_machines
 def metrics(request: HttpRequest) -> HttpResponse:
-    """For staff, and for whoever bears `METRICS_TOKEN`."""
-    user = getattr(request, "user", None)
-    if _bears_token(request) or (
-        user and user.is_active and user.is_staff and tenancy().in_public()
-    ):
+    """For those who may view the dashboard, and for whoever bears `METRICS_TOKEN`."""
+    if _may_see_names(request):
         return HttpResponse(all_gauges(), content_type=CONTENT_TYPE_LATEST)
     return HttpResponse(
-        'Sign in as staff, or send FRACTOR["METRICS_TOKEN"] as a bearer token.\n',
+        'Sign in as staff with view_dashboard, or send FRACTOR["METRICS_TOKEN"] as a bearer '
+        "token.\n",
         status=403,
         content_type="text/plain",
     )
+
+
+def _may_see_names(request: HttpRequest) -> bool:
+    if _bears_token(request):
+        return True
+    user = getattr(request, "user", None)
+    try:
+        return bool(user and user.is_staff and user.has_perm(VIEW) and tenancy().in_public())
+    except (DatabaseError, InterfaceError):
+        return False
 
 
 def _bears_token(request: HttpRequest) -> bool:

@@ -1,6 +1,6 @@
 """Says what needs an operator now."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from django.db import DatabaseError, InterfaceError
 from django.utils.translation import gettext as _
@@ -18,14 +18,19 @@ def problems() -> list[str]:
     return problems_and_notices()[0]
 
 
-def problems_and_notices() -> tuple[list[str], list[str]]:
+def problems_and_notices(named: Callable[[], bool] = lambda: True) -> tuple[list[str], list[str]]:
+    """Unless `named()`, only say how many problems there are, as each names a queue or a job."""
     try:
         now = system_status(count_cap=1)
     except (DatabaseError, InterfaceError) as error:
         # The error's text can name hosts and users, and `health/` is public.
         facts = {"error": type(error).__name__}
         return [_("The database cannot be read (%(error)s).") % facts], []
-    return list(problems_of(now)), list(notices_of(now))
+    found, notices = list(problems_of(now)), list(notices_of(now))
+    if (found or notices) and not named():
+        hint = _("%d problem(s). The dashboard names them, and so does this page given the token.")
+        return [hint % len(found)] if found else [], []
+    return found, notices
 
 
 def problems_of(now: SystemStatus) -> Iterator[str]:

@@ -9,6 +9,7 @@ from .operations import QueueState, SupervisorState
 from .page import Feed, Page
 from .run import JobRun, WorkflowRun
 from .sections import ErrorGroup, Overview, WorkflowDefinition
+from .submission import Submission
 
 __all__ = [
     "Admission",
@@ -24,6 +25,7 @@ __all__ = [
     "Overview",
     "Page",
     "QueueState",
+    "Submission",
     "SupervisorState",
     "WorkItem",
     "WorkflowDefinition",

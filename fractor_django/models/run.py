@@ -106,6 +106,8 @@ class WorkflowRun(EngineModel):
     due_at = InstantField()
     started_at = InstantField(null=True)
     finished_at = InstantField(null=True)
+    # The seconds for which it had ended before replays or reruns reopened it.
+    rested = models.FloatField(null=True)
     # Since when the run's finished items are being deleted. Reopening the run clears it.
     pruned_at = InstantField(null=True)
     graph_json = models.TextField()

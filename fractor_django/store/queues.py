@@ -31,6 +31,17 @@ class Backlog(NamedTuple):
     latency: float
 
 
+class Shown(NamedTuple):
+    """What waited on a queue at one moment: the items up to `newest` that were not `running`.
+
+    `maps` are the jobs that had elements in pages, which may have become newer items since.
+    """
+
+    newest: int
+    running: list[int]
+    maps: list[int]
+
+
 def set_paused(db: Database, queue: str, paused: bool) -> bool:
     """Pause or resume a queue, and return whether that changed anything."""
     if paused:
@@ -79,11 +90,14 @@ def backlogs(db: Database, queues: list[str], most: int | None) -> dict[str, Bac
     }
 
 
-def waiting_ids(db: Database, queue: str, newest: int, most: int) -> list[int]:
+def waiting_ids(
+    db: Database, queue: str, newest: int, most: int, shown: Shown | None = None
+) -> list[int]:
     """A page of a queue's waiting items. Ready ones come last, or maps would refill them."""
     for state in (_NOT_READY, _READY):
-        sql = f"SELECT id FROM fractor_item WHERE queue = ? AND {state} AND id + 0 <= ? LIMIT ?"
-        if ids := db.column(sql, queue, newest, most):
+        sql = f"""SELECT id FROM fractor_item WHERE queue = ? AND {state} AND id + 0 <= ?
+                  AND (id + 0 <= ? AND NOT (id + 0 {{in_ids}}) OR job_id + 0 {{in_ids}}) LIMIT ?"""
+        if ids := db.column(sql, queue, newest, *(shown or Shown(newest, [], [])), most):
             return ids
     return []
 

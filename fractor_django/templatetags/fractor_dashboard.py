@@ -1,5 +1,6 @@
 """Filters and tags for the dashboard's templates."""
 
+import secrets
 from datetime import UTC, datetime
 from typing import Any
 
@@ -17,6 +18,13 @@ register.filter("count", wording.count)
 register.filter("percent", wording.percent)
 register.filter("label", wording.label_of)
 register.filter("duration", wording.duration)
+
+
+@register.simple_tag
+def once() -> SafeString:
+    """The hidden field by which `acts_once` knows a form that is sent again."""
+    field = '<input type="hidden" name="once" value="{}" autocomplete="off">'
+    return format_html(field, secrets.token_urlsafe(16))
 
 
 @register.filter

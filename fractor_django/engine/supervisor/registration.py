@@ -25,6 +25,8 @@ from fractor_django.store.items import snoozes
 from fractor_django.store.items.claim import Claimant, OwnRun
 from fractor_django.store.supervisors import Peer
 
+from .pulse import Pulse
+
 
 class Registration:
     """A supervisor's row with its heartbeat, and a file lock for the peers on its host."""
@@ -38,6 +40,7 @@ class Registration:
         self._pools = pools
         self._lock: FileLock | None = None
         self._lock_path = ""
+        self._pulse: Pulse | None = None
         self._in_contact_since = self._last_beat = monotonic()
         self._row_lock = threading.Lock()
         self._signed_out = False
@@ -46,6 +49,9 @@ class Registration:
         self._lock = _take_lock()
         self._lock_path = self._lock.lock_file if self._lock else ""
         self._register()
+        if not database().shared:
+            self._pulse = Pulse(self._lock_path, config().lease / 6)
+            self._pulse.start()
         with (db := database()).transaction():
             snoozes.wake_for_new_code(db)
 
@@ -66,6 +72,8 @@ class Registration:
 
     def leave(self) -> None:
         """Once the lock is gone, peers on this host clear away the row if it is still there."""
+        if self._pulse:
+            self._pulse.stop()
         if self._lock:
             self._lock.release(force=True)
             if not database().shared:

@@ -37,13 +37,14 @@ def cancel_runs(
         return _cancel_runs(settlement, run_ids, kill, code)
 
 
-def cancel_unexpanded(db: Database, queue: str) -> int:
-    """Cancel the elements bound for `queue` that are still in pages."""
+def cancel_unexpanded(db: Database, queue: str, only: list[int] | None = None) -> int:
+    """Cancel the elements bound for `queue` that are still in pages: all, or `only` these jobs'."""
     jobs = db.rows(
         """SELECT run_id, id FROM fractor_job
            WHERE id IN (SELECT job_id FROM fractor_feed WHERE queue = ?)""",
         queue,
     )
+    jobs = [(run_id, job_id) for run_id, job_id in jobs if only is None or job_id in only]
     with Settlement(db, [run_id for run_id, _ in jobs]) as settlement:
         count = sum(settlement.job(job_id).unexpanded for _, job_id in jobs)
         for _, job_id in jobs:

@@ -217,6 +217,8 @@ class Settlement(LockedRuns):
                        started_at = CASE WHEN r.state = 'cancelled' THEN run.started_at
                                          ELSE coalesce(run.started_at, {now}) END,
                        finished_at = CASE WHEN r.state <> 'running' THEN {now} END,
+                       rested = coalesce(coalesce(run.rested, 0) + {now} - run.finished_at,
+                                         run.rested),
                        pruned_at = NULL
                    FROM {rows: id int, state text} AS r WHERE run.id = {looked_up:r.id}""",
                 list(self._new_states.items()),

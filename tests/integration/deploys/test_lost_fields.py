@@ -42,7 +42,9 @@ def test_an_item_with_a_lost_field_does_not_run_until_an_upgrade_converts_it(dep
     assert item.input == New(dry_run=True)
 
 
-def test_it_waits_at_no_cost_for_five_minutes_and_is_then_a_dead_letter(deploy, client, caplog):
+def test_it_waits_at_no_cost_for_five_minutes_and_is_then_a_dead_letter(
+    deploy, admin_client, caplog
+):
     deploy(old := purge(Old))
     item = old.enqueue(Old(dry=True))
     deploy(purge(New))
@@ -52,7 +54,7 @@ def test_it_waits_at_no_cost_for_five_minutes_and_is_then_a_dead_letter(deploy, 
         assert (item.state, item.failed_attempts, item.failures) == ("scheduled", 0, [])
         WorkItem.objects.update(snoozed_at=time.time() - waited)
     assert "`$.dry`" in caplog.text
-    assert "shop.Purge holds a field" in client.get("/fractor/health/").json()["notices"][0]
+    assert "shop.Purge holds a field" in admin_client.get("/fractor/health/").json()["notices"][0]
     drain()
     result = item.wait(0)
     assert result.error_code == "unknown_field"

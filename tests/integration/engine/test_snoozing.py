@@ -25,12 +25,12 @@ def ahead(transactional_db):
     MigrationRecorder(connection).record_unapplied("upcoming", "0001_initial")
 
 
-def test_work_waits_for_a_pending_migration_and_says_so(burst, start, ahead, client):
+def test_work_waits_for_a_pending_migration_and_says_so(burst, start, ahead, admin_client):
     snoozing.ReadNewTable.enqueue_many([None] * 20)
     worker = burst("--processes", "1", **ahead)
     assert audit.states() == {"scheduled": 20}
     assert worker.output.count("waits for the migration upcoming.0001_initial") == 1
-    response = client.get("/fractor/health/")
+    response = admin_client.get("/fractor/health/")
     assert response.status_code == 503
     assert "sample.ReadNewTable waits for a migration" in response.content.decode()
     WorkItem.objects.update(due_at=time.time() + 3600)
@@ -98,13 +98,13 @@ def test_fifty_threads_share_djangos_pool_at_its_defaults(postgresql_only, start
     assert "waits for" not in worker.output
 
 
-def test_an_item_that_keeps_asking_to_be_run_later_is_logged_and_shown(db, caplog, client):
+def test_an_item_that_keeps_asking_to_be_run_later_is_logged_and_shown(db, caplog, admin_client):
     item = snoozing.AskAgain.enqueue(12)
     drain()
     assert f"{item} has been tried 10 times" in caplog.text
-    assert client.get("/fractor/health/").json() == {"healthy": True, "problems": []}
+    assert admin_client.get("/fractor/health/").json() == {"healthy": True, "problems": []}
     WorkItem.objects.update(snoozed_at=time.time() - 600)
-    [notice] = client.get("/fractor/health/").json()["notices"]
+    [notice] = admin_client.get("/fractor/health/").json()["notices"]
     assert f"{item} has been raising RetryLater for 60" in notice
 
 

@@ -1,6 +1,7 @@
 import time
 
 import pytest
+from django.contrib.auth.models import Permission
 from django.db import connection
 
 from fractor_django import Queue
@@ -22,15 +23,31 @@ def test_an_idle_system_is_healthy_even_with_no_supervisor(client):
     assert (response.status_code, response.json()) == (200, {"healthy": True, "problems": []})
 
 
-def test_work_needs_a_live_supervisor_that_serves_its_queue(client):
+def test_work_needs_a_live_supervisor_that_serves_its_queue(admin_client):
     Echo.enqueue(1, queue="mail")
     supervisor(silent=60)
     supervisor('[{"queues": ["other"]}]')
     supervisor(only_run_id=1)
-    response = client.get("/fractor/health/")
+    response = admin_client.get("/fractor/health/")
     assert (response.status_code, response.json()["problems"]) == (503, [LONELY])
     supervisor('[{"queues": ["other"]}, {"queues": ["mail"]}]')
     assert problems() == []
+
+
+def test_names_take_the_view_permission_or_the_token(client, settings, django_user_model):
+    settings.FRACTOR = {"METRICS_TOKEN": "sesame"}
+    Echo.enqueue(1, queue="mail")
+
+    def answers(**headers):
+        pages = (client.get(f"/fractor/{page}/", headers=headers) for page in ("health", "metrics"))
+        return [(page.status_code, "mail" in page.content.decode()) for page in pages]
+
+    closed, opened = [(503, False), (403, False)], [(503, True), (200, True)]
+    assert (answers(), answers(Authorization="Bearer sesame")) == (closed, opened)
+    client.force_login(user := django_user_model.objects.create_user("clerk", is_staff=True))
+    assert answers() == closed
+    user.user_permissions.add(Permission.objects.get(codename="view_dashboard"))
+    assert answers() == opened
 
 
 @pytest.mark.parametrize("state", ["scheduled", "running"])
