@@ -10,6 +10,8 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.signals import setting_changed
 from django.dispatch import receiver
 
+from .core.queue_filter import QueueFilter
+
 Count = Annotated[int, msgspec.Meta(ge=1)]
 Positive = Annotated[float, msgspec.Meta(gt=0)]
 Seconds = Annotated[float, msgspec.Meta(ge=0)]
@@ -23,6 +25,14 @@ class PoolSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     threads: Count = 1
     max_items: Count | None = None
     max_memory_mb: Positive | None = None
+
+    def __post_init__(self) -> None:
+        if {"", "-"}.intersection(self.queues or ()):
+            raise ValueError("queues needs names or patterns, such as 'mail*' and '-mail_bulk'")
+
+    @property
+    def served(self) -> QueueFilter:
+        return QueueFilter(self.queues)
 
 
 class QueueSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

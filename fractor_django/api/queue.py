@@ -49,7 +49,7 @@ def workflows_on(name: str) -> list[type]:
 
 def all_names() -> list[str]:
     names = {DEFAULT_QUEUE, *config().queues, *queues.names_in_use(database())}
-    names.update(queue for pool in config().pools for queue in pool.queues or ())
+    names.update(queue for pool in config().pools for queue in pool.served.names)
     names.update(spec.queue for spec in registry.specs.values() if spec.queue)
     names.update(each.queue for each in registry.workflows.values() if each.queue)
     return sorted(names)

@@ -7,6 +7,7 @@ from typing import Any, Generic
 from typing_extensions import TypeVar
 
 from .errors.classification import RETRIABLE, ErrorCategory, Severity, classify, default_severity
+from .errors.retry_after import retry_after
 from .exceptions import BusinessError
 from .work import Work
 
@@ -27,6 +28,8 @@ class WorkResult(Generic[ResultT]):
     error_class: str | None = None
     error_message: str | None = None
     traceback: str | None = None
+    #: The seconds that the error's `Retry-After` header asks for.
+    retry_after: float | None = None
     attempt: int = 1
     duration: float = 0.0
     raised: bool = False
@@ -54,7 +57,7 @@ class WorkResult(Generic[ResultT]):
         category, severity = ErrorCategory.UNKNOWN, Severity.ERROR
         if isinstance(error, BaseException):
             category, severity = classify(error)
-            self.error_class = type(error).__name__
+            self.error_class, self.retry_after = type(error).__name__, retry_after(error)
             if error.__traceback__:
                 self.traceback = "".join(format_exception(error))
         if isinstance(error, BusinessError):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from fractor_django.api.queue import all_names, paused_names
 from fractor_django.conf import QueueSettings, config
+from fractor_django.core.queue_filter import QueueFilter
 from fractor_django.models import AttemptFigure, SupervisorState
 from fractor_django.store.backends.connect import database
 from fractor_django.store.items import snoozes
@@ -42,7 +43,7 @@ class SupervisorSummary:
         return (
             self.live
             and self.state.only_run_id is None
-            and any(queue in (pool.get("queues") or [queue]) for pool in self.state.pools)
+            and any(queue in QueueFilter(pool.get("queues")) for pool in self.state.pools)
         )
 
 

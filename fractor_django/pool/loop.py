@@ -67,7 +67,8 @@ class Loop:
                 poll.register(descriptor, event)
             if (wait := pool.poll_timeout()) is not None:
                 waits.append(wait)
-        events = dict(poll.poll(max(min(waits), 0) * 1000 if waits else None))
+        # `poll` overflows past 24 days.
+        events = dict(poll.poll(max(min(*waits, 86400), 0) * 1000 if waits else None))
         woken: set[int] = set()
         if events.pop(self._wakeup_reader.fileno(), None):
             woken.update(memoryview(os.read(self._wakeup_reader.fileno(), 1 << 16)).cast("I"))

@@ -126,6 +126,10 @@ def next_attempt(
     if failures + 1 >= retry.attempts:
         return None, f"All {retry.attempts} attempt(s) failed."
     wait = retry.wait_after(failures + 1)
+    if (asked := result.retry_after) and asked > wait:
+        # Items that were turned away together would otherwise all come back together.
+        wait = asked + (random.uniform(0, min(asked / 10, 60)) if retry.jitter else 0)
+        return wait, f"Attempt {failures + 2} follows in {wait:,.1f} s, as Retry-After asks."
     return wait, f"Attempt {failures + 2} follows in {wait:.3g} s."
 
 

@@ -3,7 +3,7 @@
 import os
 import select
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -25,7 +25,7 @@ class Order:
     claims that are on their way are never asked for twice.
     """
 
-    queues: tuple[str, ...] | None
+    queues: Container[str] | None
     slots: int
     #: How many items of a name one slot should have in hand.
     per_slot: Callable[[str], int]

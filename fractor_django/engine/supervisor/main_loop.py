@@ -17,6 +17,7 @@ from fractor_django.store import supervisors
 from fractor_django.store.backends.connect import database
 from fractor_django.store.items import timers
 from fractor_django.store.items.claim import OwnRun
+from fractor_django.store.queues import names_in_use
 from fractor_django.store.states.outcomes import Completion
 
 from .dispatcher import Dispatcher
@@ -193,15 +194,18 @@ class DurableSupervisor:
             mailbox.close()
 
     def _nothing_left(self) -> bool:
-        served = [pool.queues for pool in self.pools]
-        queues = None if None in served else {queue for each in served for queue in each or ()}
-        if not self._maintenance.first_round_done.is_set():
-            return False
-        if supervisors.has_work(database(), self._registration.claimant, queues):
+        if not self._maintenance.first_round_done.is_set() or self._has_work():
             return False
         timers.expire()
         bound_dead_letters()
-        return not supervisors.has_work(database(), self._registration.claimant, queues)
+        return not self._has_work()
+
+    def _has_work(self) -> bool:
+        db, queues = database(), None
+        if all(pool.queues is not None for pool in self.pools):
+            names = names_in_use(db).union(*(pool.served.names for pool in self.pools))
+            queues = [name for name in names if any(name in pool.served for pool in self.pools)]
+        return supervisors.has_work(db, self._registration.claimant, queues)
 
     def _note_start_failure(self, reason: str) -> None:
         logger.error(reason)

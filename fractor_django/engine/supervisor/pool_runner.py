@@ -70,7 +70,7 @@ class PoolRunner:
             start_timeout=START_SECONDS,
             on_start_failure=on_start_failure,
         )
-        self.order = Order(settings.queues, settings.processes * settings.threads, self._per_slot)
+        self.order = Order(settings.served, settings.processes * settings.threads, self._per_slot)
         self._received = self._wanted = 0
         self._notes_at = 0.0
         self._never_repeated = False

@@ -3,6 +3,7 @@
 import logging
 import os
 from argparse import ArgumentParser
+from itertools import pairwise
 from typing import Any
 
 import msgspec
@@ -29,7 +30,9 @@ class Command(BaseCommand):
     help = "Works the queues on a pool of processes, until SIGINT or SIGTERM."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.add_argument("--queues", help="Work only these queues, as in a,b.")
+        parser.add_argument(
+            "--queues", help="Work only these queues, as in a,b or 'mail*,-mail_bulk'."
+        )
         parser.add_argument("--processes", type=positive_count, help="Default: one per CPU.")
         parser.add_argument(
             "--threads", type=positive_count, help="Slots in each process. Default: 1."
@@ -47,7 +50,7 @@ class Command(BaseCommand):
         # An app's `ready()` may have opened a connection pool, which this process would not reuse.
         close_connections()
         with own_connections():
-            super().run_from_argv(argv)
+            super().run_from_argv(_with_queues_joined(argv))
 
     def handle(self, *args: Any, **options: Any) -> None:
         level = _LEVELS.get(options["verbosity"], logging.DEBUG)
@@ -91,12 +94,20 @@ class Command(BaseCommand):
         self.stdout.flush()
 
 
+def _with_queues_joined(argv: list[str]) -> list[str]:
+    """argparse would take the exclusion in `--queues -bulk` for an option."""
+    for at, (flag, value) in enumerate(pairwise(argv)):
+        if flag == "--queues" and not value.startswith("--"):
+            return [*argv[:at], f"{flag}={value}", *argv[at + 2 :]]
+    return argv
+
+
 def _pools(options: dict[str, Any]) -> list[PoolSettings]:
     """The pools to run. `--queues` replaces them with one; the other flags change every pool."""
     pools = list(config().pools)
     if options["queues"] is not None:
         queues = tuple(filter(None, map(str.strip, options["queues"].split(","))))
-        if not queues:
+        if not queues or "-" in queues:
             raise CommandError("--queues needs at least one name, as in --queues default,mail.")
         declared = (pool for pool in pools if set(pool.queues or queues) == set(queues))
         pools = [msgspec.structs.replace(next(declared, PoolSettings()), queues=queues)]

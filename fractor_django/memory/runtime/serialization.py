@@ -43,7 +43,9 @@ class Failure(NamedTuple):
             error = pickle.dumps(RemoteError(str.__str__(text_of(result.error))))
         texts = {name: getattr(result, name) for name in _TEXTS}
         # `str.__str__` gives a plain copy of a subclass's text.
+        fields: dict[str, Any]
         fields = {name: str.__str__(text) for name, text in texts.items() if text is not None}
+        fields["retry_after"] = result.retry_after
         context = [tuple(map(_pickled_or_text, entry)) for entry in result.error_context.items()]
         return _restore_failure, (error, fields, context, result.raised, *self[1:])
 
@@ -83,7 +85,7 @@ def cannot_travel(what: str, cause: BaseException) -> WorkResult[Any]:
 
 
 def _restore_failure(
-    error: bytes, fields: dict[str, str], context: list[Any], was_raised: bool, *rest: Any
+    error: bytes, fields: dict[str, Any], context: list[Any], was_raised: bool, *rest: Any
 ) -> Failure:
     result: WorkResult[Any] = WorkResult(
         error="", error_context={_loaded(key): _loaded(value) for key, value in context}
