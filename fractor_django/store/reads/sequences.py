@@ -1,12 +1,15 @@
 """Sequences that are read from the database a page at a time."""
 
 import asyncio
+from array import array
+from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from functools import cached_property
-from itertools import islice
-from typing import Any, TypeVar
+from functools import cached_property, lru_cache, partial
+from itertools import accumulate, islice
+from time import monotonic
+from typing import Any, NamedTuple, TypeVar
 
 from django.db import connections
 
@@ -27,6 +30,11 @@ T = TypeVar("T")
 Decode = Callable[[str], Any]
 
 PAGE = 1000
+# A process remembers the position of every so many elements of the maps that it reads by index.
+MARK_EVERY = 64
+MAPS_REMEMBERED = 16
+# On an event loop, values are read ahead for at most this long. It bounds their memory too.
+READ_AHEAD_SECONDS = 0.02
 
 
 def off_loop(read: Callable[[], T]) -> T:
@@ -38,6 +46,34 @@ def off_loop(read: Callable[[], T]) -> T:
             return thread.submit(copy_context().run, tenancy().off_loop, read).result()
         finally:
             thread.submit(connections.close_all)
+
+
+def _off_loop_in_batches(values: Iterator[T]) -> Iterator[T]:
+    """`values`. On an event loop they are read ahead, as each read would start a thread."""
+    if asyncio._get_running_loop() is None:
+        return values
+
+    def read(batch: list[T], most: int) -> bool:
+        until = monotonic() + READ_AHEAD_SECONDS
+        for value in values:
+            batch.append(value)
+            if len(batch) == most or monotonic() > until:
+                return True
+        return False
+
+    def batches() -> Iterator[T]:
+        more, most = True, 1
+        while more:
+            batch: list[T] = []
+            try:
+                more = off_loop(partial(read, batch, most))
+            except Exception:
+                yield from batch
+                raise
+            yield from batch
+            most = min(most * 16, PAGE)
+
+    return batches()
 
 
 def query(sql: str, *parameters: Any) -> list[Any]:
@@ -73,7 +109,7 @@ class Paged(LazyOutput[Any]):
         return self._length
 
     def __iter__(self) -> Iterator[Any]:
-        return self._read(0)
+        return _off_loop_in_batches(self._read(0))
 
     def __reversed__(self) -> Iterator[Any]:
         for end in range(len(self), 0, -PAGE):
@@ -85,9 +121,10 @@ class Paged(LazyOutput[Any]):
             if not chosen:
                 return []
             first, last = sorted((chosen[0], chosen[-1]))
-            return list(islice(self._read(first), last - first + 1))[:: chosen.step]
+            values = islice(self._read(first), last - first + 1)
+            return off_loop(lambda: list(values))[:: chosen.step]
         if self._cursor is None or self._cursor[0] != chosen:
-            self._cursor = chosen, self._read(chosen)
+            self._cursor = chosen, _off_loop_in_batches(self._read(chosen))
         self._cursor = chosen + 1, self._cursor[1]
         return next(self._cursor[1])
 
@@ -104,6 +141,65 @@ class Paged(LazyOutput[Any]):
 register_value_type(Paged, ValueType(list, is_wrapper=True))
 
 
+class _Version(NamedTuple):
+    """A job as it stands. Once it has finished, its items cannot change unless this does."""
+
+    job_id: int
+    succeeded: int
+    finished_at: float | None
+
+    @classmethod
+    def of(cls, job_id: int) -> "_Version":
+        sql = "SELECT succeeded, finished_at, pruned FROM fractor_job WHERE id = ?{often}"
+        [(succeeded, finished_at, pruned)] = query(sql, job_id)
+        if pruned:
+            refuse_if_pruned(job_id)
+        return cls(job_id, succeeded, finished_at)
+
+
+def _remembered(read: Callable[[int], T]) -> Callable[[_Version], T]:
+    """Cache what is read of a finished job, as each element of a later map may ask for it."""
+    cached = lru_cache(MAPS_REMEMBERED)(lambda version: read(version.job_id))
+    return lambda version: cached(version) if version.finished_at else read(version.job_id)
+
+
+@_remembered
+def _marks(job_id: int) -> list[str]:
+    """The position that comes before each `MARK_EVERY` succeeded elements."""
+    rows = query(
+        f"""SELECT position FROM (
+                SELECT position, row_number() OVER (ORDER BY position) AS number
+                FROM fractor_item AS item WHERE {SUCCESSES_OF_JOB}) AS numbered
+            WHERE number / {MARK_EVERY} * {MARK_EVERY} = number ORDER BY position""",
+        job_id,
+    )
+    refuse_if_pruned(job_id)
+    return ["", *[position for (position,) in rows]]
+
+
+class _Pages(NamedTuple):
+    """A job's pages of yielded values, in order. `starts` ends with the count of all values."""
+
+    item_ids: Sequence[int]
+    ids: Sequence[int]
+    starts: Sequence[int]
+
+
+@_remembered
+def _pages(job_id: int) -> _Pages:
+    rows = query(
+        f"""SELECT item.id, page.id, page.size
+            FROM fractor_item AS item CROSS JOIN fractor_page AS page
+            WHERE {SUCCESSES_OF_JOB} AND page.item_id = {{looked_up:item.id}}
+              AND page.claim = item.claim
+            ORDER BY item.position, page.first""",
+        job_id,
+    )
+    refuse_if_pruned(job_id)
+    item_ids, ids, sizes = (array("q", [row[at] for row in rows]) for at in range(3))
+    return _Pages(item_ids, ids, array("q", accumulate(sizes, initial=0)))
+
+
 class Successes(Paged):
     """The results of a map's succeeded elements."""
 
@@ -112,12 +208,14 @@ class Successes(Paged):
 
     def items(self) -> Iterator[tuple[Any, Any]]:
         pairs = self._texts(("input_json", "result_json"), 0)
-        return ((self._element(element), self._result(result)) for element, result in pairs)
+        return _off_loop_in_batches((self._element(a), self._result(b)) for a, b in pairs)
+
+    @cached_property
+    def _version(self) -> _Version:
+        return _Version.of(self._job_id)
 
     def _count(self) -> int:
-        count: int = query("SELECT succeeded FROM fractor_job WHERE id = ?", self._job_id)[0][0]
-        refuse_if_pruned(self._job_id)
-        return count
+        return self._version.succeeded
 
     def _read(self, start: int) -> Iterator[Any]:
         return (self._result(text) for (text,) in self._texts(("result_json",), start))
@@ -126,6 +224,10 @@ class Successes(Paged):
         short = ", ".join(map(if_small, columns))
         whole = f"SELECT {', '.join(columns)} FROM fractor_item WHERE id = ?"
         after, size = "", 16
+        if skip >= MARK_EVERY:
+            marks = _marks(self._version)
+            mark = min(skip // MARK_EVERY, len(marks) - 1)
+            after, skip = marks[mark], skip - mark * MARK_EVERY
         while True:
             rows = query(
                 f"""SELECT id, position, {short}
@@ -148,32 +250,25 @@ class Yields(Paged):
         self._job_id, self._element, self._value = job_id, element, value
 
     def items(self) -> Iterator[tuple[Any, Any]]:
-        for item_id, page_id, _ in self._pages:
+        return _off_loop_in_batches(self._pairs())
+
+    def _pairs(self) -> Iterator[tuple[Any, Any]]:
+        for item_id, page_id in zip(self._pages.item_ids, self._pages.ids, strict=True):
             [(text,)] = query("SELECT input_json FROM fractor_item WHERE id = ?", item_id)
             element = text and self._element(text)
             yield from ((element, self._value(line)) for line in self._lines(page_id))
 
     @cached_property
-    def _pages(self) -> list[tuple[int, int, int]]:
-        pages = query(
-            f"""SELECT item.id, page.id, page.size
-                FROM fractor_item AS item CROSS JOIN fractor_page AS page
-                WHERE {SUCCESSES_OF_JOB} AND page.item_id = {{looked_up:item.id}}
-                  AND page.claim = item.claim
-                ORDER BY item.position, page.first""",
-            self._job_id,
-        )
-        refuse_if_pruned(self._job_id)
-        return pages
+    def _pages(self) -> _Pages:
+        return _pages(_Version.of(self._job_id))
 
     def _count(self) -> int:
-        return sum(size for _, _, size in self._pages)
+        return self._pages.starts[-1]
 
     def _read(self, start: int) -> Iterator[Any]:
-        for _, page_id, size in self._pages:
-            if start < size:
-                yield from map(self._value, self._lines(page_id)[start:])
-            start = max(0, start - size)
+        _, ids, starts = self._pages
+        for at in range(bisect_right(starts, start) - 1, len(ids)):
+            yield from map(self._value, self._lines(ids[at])[max(0, start - starts[at]) :])
 
     def _lines(self, page_id: int) -> list[str]:
         lines: str = query("SELECT lines FROM fractor_page WHERE id = ?", page_id)[0][0]

@@ -73,6 +73,12 @@ class _JobFacts(NamedTuple):
 _JOB_FACTS = select_list(_JobFacts, readable="readable_at IS NOT NULL")
 
 
+def _load_jobs(own: int, run_ids: list[int], job: str) -> dict[int, _JobFacts]:
+    sql = f"""SELECT run_id, {_JOB_FACTS} FROM fractor_job
+              WHERE run_id {{in_ids}} AND name = ?{{often}}"""
+    return {row[0]: _JobFacts(*row[1:]) for row in query(sql, run_ids, job)}
+
+
 class RunView:
     """A view of one run. A `reader`, which is a job, sees only the finished jobs that it needs.
 
@@ -149,7 +155,7 @@ class RunView:
         if state == JobState.SKIPPED:
             return "null"
         if state == "pruned":
-            refuse_if_pruned(self._jobs[name].id)
+            refuse_if_pruned(self._job(name).id)
         if text is None:
             raise ContextError(f"Job {name!r} has no output: it is {state}.")
         return text
@@ -191,6 +197,10 @@ class RunView:
         sql = f"SELECT name, {_JOB_FACTS} FROM fractor_job WHERE run_id = ?{{often}}"
         return {row[0]: _JobFacts(*row[1:]) for row in query(sql, self.run.id)}
 
+    def _job(self, name: str) -> _JobFacts:
+        """One job's facts, which costs the same however many jobs the run has."""
+        return self._reads.of_run(_load_jobs, self.run.id, name)
+
     def _stored_output(self, name: str) -> tuple[str, str | None]:
         state, text = self._reads.of_run(_load_outputs, self.run.id, name)
         if text is None and state != JobState.SKIPPED:
@@ -213,12 +223,13 @@ class RunView:
         return name
 
     def _finished(self, name: str) -> _JobFacts:
-        if self.reader is not None and not self._jobs[name].readable:
+        job = self._job(name)
+        if self.reader is not None and not job.readable:
             raise ContextError(
                 f"Job {self.reader!r} read {name!r}, which has not finished: its elements are "
                 "still streaming in. Use ctx.each_value, or read it from a later job with needs=."
             )
-        return self._jobs[name]
+        return job
 
     def _spec(self, name: str) -> JobSpec | None:
         return registry.specs.get(f"{self.run.name}.{name}")
