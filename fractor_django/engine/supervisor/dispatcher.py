@@ -2,7 +2,7 @@
 
 One transaction records all that has ended, advances the workflows, and claims the next batch.
 If that fails while the database is there, each part gets a transaction of its own for a while, so
-that the one at fault delays no other.
+that the one at fault delays no other. What another transaction has locked is set aside.
 """
 
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from django.db import connections
 from fractor_django.conf import config
 from fractor_django.core.loggers import logger
 from fractor_django.store import supervisors
-from fractor_django.store.backends.connect import database, own_connections
+from fractor_django.store.backends.connect import database, giving_way, is_lock_timeout
 from fractor_django.store.backends.database import Database
 from fractor_django.store.items import timers
 from fractor_django.store.items.claim import ready_queues
@@ -25,10 +25,10 @@ from fractor_django.store.items.record import record
 from fractor_django.store.states.outcomes import Succeeded
 
 from .claimer import Claimer
-from .error_log import RETRY_SECONDS, ErrorLog, is_outage
+from .error_log import RETRY_SECONDS, ErrorLog, is_outage, stops_everything
 from .log_writer import LogWriter
 from .mailbox import Delivery, Mailbox
-from .recorder import Recorder, turn_for
+from .recorder import MOST_RECORDED, Recorder
 from .registration import Registration
 from .waiter import PROMOTE, Waiter
 
@@ -38,6 +38,11 @@ T = TypeVar("T")
 POLL_SECONDS = 0.08
 # How long after a failure the parts of the group commit stay apart.
 APART_SECONDS = 3 * RETRY_SECONDS
+# After this many lock timeouts in a row whose cause was not found, the parts are tried apart.
+MOST_LOCK_TIMEOUTS = 3
+# On SQLite all other writers wait for a group commit, so it is sized to take about this long.
+TURN_SECONDS = 0.025
+FEWEST_IN_TURN = 50
 
 
 class Dispatcher:
@@ -58,10 +63,11 @@ class Dispatcher:
         # The runs that failed to settle, and wait for the next retry.
         self._deferred_runs: set[int] = set()
         self._reconcile_at = self._reconcile_until = self._apart_until = 0.0
+        self._lock_timeouts, self._most = 0, MOST_RECORDED
 
-    @own_connections()
+    @giving_way()
     def run(self) -> None:
-        failures, outage, running = 0, None, True
+        failures, outage, running, worked_at = 0, None, True, monotonic()
         while running:
             try:
                 (db := database()).dedicate()
@@ -70,8 +76,11 @@ class Dispatcher:
                     self._wait(db)
                 if running and outage is not None:
                     logger.warning("The database is back.")
-                failures, outage = 0, None
+                failures, outage, worked_at = 0, None, monotonic()
             except BaseException as error:
+                # A whole table is locked, as by a migration.
+                if is_lock_timeout(error) and monotonic() - worked_at < config().lease:
+                    continue
                 if is_outage(error):
                     # The error may change during one outage, and the new one is logged too.
                     if str(error) != outage:
@@ -101,9 +110,11 @@ class Dispatcher:
             self._reconcile_at = monotonic() + 1
         if now >= waiter.retry_at:
             self._retry(db)
+        if now >= recorder.look_at or (recorder.look_at < inf and recorder.waiting):
+            recorder.set_aside_locked(db)
         if self._has_work() or now >= waiter.due_at:
             (self._commit_apart if now < self._apart_until else self._commit_together)(db)
-        if closing and not recorder.waiting:
+        if closing and not (recorder.waiting or recorder.locked):
             if count := len(recorder.deferred):
                 logger.error("%d work item(s) could not be recorded, and will run again.", count)
             self._registration.sign_out()
@@ -119,7 +130,7 @@ class Dispatcher:
 
     def _commit_together(self, db: Database) -> None:
         recorder, waiter = self.recorder, self.waiter
-        batch, due = recorder.next_batch(), monotonic() >= waiter.due_at
+        batch, due = recorder.next_batch(self._most), monotonic() >= waiter.due_at
         writes, queues = batch or recorder.unsettled, None
         # With nothing to write, a read comes first, so that an idle supervisor takes no lock.
         if not writes:
@@ -130,20 +141,21 @@ class Dispatcher:
                 waiter.read_due(db)
                 return
         try:
-            with turn_for(db, batch), db.transaction():
+            with db.transaction():
+                began = monotonic()
                 counted = record(db, batch, self._claimant.id, recorder.unsettled) if writes else []
                 self._logs.write_with(db, batch)
                 if due:
                     timers.promote_due(db)
+                    waiter.due_is_locked = not db.readied
                 deliveries = self.claimer.claim(db, queues)
+                took = monotonic() - began
         except Exception as error:
-            if is_outage(error):
-                raise
-            if not self._errors:
-                logger.warning("A group commit failed, so its parts are tried apart: %r", error)
-            self._start_reconciling()
-            self._keep_apart()
+            self._after_failure(db, error)
             return
+        self._lock_timeouts = 0
+        if not db.shared:
+            self._fit_turn(max([len(batch), *[len(c.claims) for _, c in deliveries]]), took)
         if not recorder.unrecorded:
             # The claim has just seen the pauses, and nothing new has been cancelled.
             waiter.poll_at = monotonic() + POLL_SECONDS
@@ -163,6 +175,28 @@ class Dispatcher:
                 waiter.read_due_soon()
             else:
                 waiter.read_due(db)
+
+    def _fit_turn(self, size: int, took: float) -> None:
+        if took > TURN_SECONDS or size >= self._most:
+            fitting = int(size * TURN_SECONDS / max(took, TURN_SECONDS / 2))
+            # One slow commit may be the host's fault.
+            self._most = self.claimer.most = max(fitting, self._most // 4, FEWEST_IN_TURN)
+
+    def _after_failure(self, db: Database, error: Exception) -> None:
+        if stops_everything(error):
+            raise error
+        if is_lock_timeout(error):
+            self.claimer.empty.clear()
+            before = len(self.recorder.waiting), len(self.recorder.unsettled)
+            self.recorder.set_aside_locked(db)
+            found = before != (len(self.recorder.waiting), len(self.recorder.unsettled))
+            self._lock_timeouts = 0 if found else self._lock_timeouts + 1
+            if self._lock_timeouts < MOST_LOCK_TIMEOUTS:
+                return
+        elif not self._errors:
+            logger.warning("A group commit failed, so its parts are tried apart: %r", error)
+        self._start_reconciling()
+        self._keep_apart()
 
     def _commit_apart(self, db: Database) -> None:
         recorder, claimer = self.recorder, self.claimer
@@ -199,7 +233,7 @@ class Dispatcher:
                 with db.transaction():
                     result = part()
             except Exception as error:
-                if is_outage(error):
+                if stops_everything(error):
                     raise
                 self._errors.failed(task, error)
                 self._start_reconciling()
@@ -246,6 +280,7 @@ class Dispatcher:
             self._mailbox.out_of_work = True
             self._mailbox.wake_loop()
         until = self.waiter.poll_at if has_claims else monotonic() + (0.1 if self._is_done else 1)
+        until = min(until, self.recorder.look_at)
         if self.waiter.wait(db, until, for_work=has_demand):
             self.claimer.empty.clear()
 

@@ -8,10 +8,12 @@ from time import monotonic
 from django.db import DataError, Error, IntegrityError, InterfaceError, OperationalError
 
 from fractor_django.core.loggers import logger
-from fractor_django.store.backends.connect import sqlstate_of
+from fractor_django.store.backends.connect import is_lock_timeout, sqlstate_of
 
 RETRY_SECONDS = 1.0
 REMINDER_SECONDS = 300.0
+# A lock is routine, and is logged only if it keeps a task from being done for this long.
+LOCKED_SECONDS = 30.0
 
 # PostgreSQL's codes. psycopg raises the first two as `OperationalError`, and the others not.
 _LIMIT_EXCEEDED, _STATEMENT_CANCELLED = "54", "57014"
@@ -31,6 +33,11 @@ def is_outage(error: BaseException) -> bool:
     )
 
 
+def stops_everything(error: BaseException) -> bool:
+    """Whether it is an outage that no other part of a supervisor's work can get past."""
+    return is_outage(error) and not is_lock_timeout(error)
+
+
 def is_about_data(error: BaseException) -> bool:
     """Whether the values being stored can be the cause. A missing grant, say, is not."""
     return (
@@ -48,6 +55,7 @@ class ErrorLog:
 
     def __init__(self) -> None:
         self._failed_at: dict[str, float] = {}
+        self._failing_since: dict[str, float] = {}
         self._logged: dict[str, tuple[object, float]] = {}
 
     def __bool__(self) -> bool:
@@ -55,6 +63,9 @@ class ErrorLog:
 
     def failed(self, task: str, error: BaseException) -> None:
         now = self._failed_at[task] = monotonic()
+        failing_for = now - self._failing_since.setdefault(task, now)
+        if is_lock_timeout(error) and failing_for < LOCKED_SECONDS:
+            return
         kind = type(error), sqlstate_of(error)
         logged_kind, logged_at = self._logged.get(task, (None, -inf))
         if kind != logged_kind or now - logged_at > REMINDER_SECONDS:
@@ -69,8 +80,9 @@ class ErrorLog:
 
     def succeeded(self, task: str) -> None:
         if self._failed_at.pop(task, None):
-            del self._logged[task]
-            logger.info("Can %s again.", task)
+            del self._failing_since[task]
+            if self._logged.pop(task, None):
+                logger.info("Can %s again.", task)
 
     def wait(self, task: str) -> float:
         """The seconds until `task` is worth another try; 0 if it is now."""

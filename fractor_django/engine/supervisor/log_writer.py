@@ -41,17 +41,15 @@ class LogWriter:
                 self._logs.pop((each.claim.id, each.claim.fencing_token), None)
 
     def overdue(self, db: Database) -> list[ClaimLog]:
-        """The logs with new lines whose attempts have lasted since the previous look."""
+        """The logs with progress, or with new lines of an attempt that the last look saw too."""
         if not (self._logs or self._seen) or monotonic() < self._look_at:
             return []
         self._look_at = monotonic() + LIVE_SECONDS
         seen, self._seen = self._seen, set(self._logs.copy().values())
-        return [
-            log
-            for log in seen & self._seen
-            # An atomic job holds SQLite's one write lock, so a write would only wait for its end.
-            if log.count > log.written and (db.shared or not _is_atomic(log.claim))
-        ]
+        # An atomic job holds SQLite's one write lock, so a write would only wait for its end.
+        lasting = {log for log in seen & self._seen if db.shared or not _is_atomic(log.claim)}
+        grown = {log for log in lasting if log.count > log.written}
+        return [log for log in self._seen if log.progress or log in grown]
 
 
 def _is_atomic(claim: Claim) -> bool:

@@ -189,7 +189,7 @@ class DurableSupervisor:
         if self._dispatching.is_alive():
             self._dispatching.join(FLUSH_SECONDS)
         if self._dispatching.is_alive():
-            logger.error("The database is away. Work that is not recorded will run again.")
+            logger.error("The database is away or locked. Unrecorded work will run again.")
         else:
             mailbox.close()
 

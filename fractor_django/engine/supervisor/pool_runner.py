@@ -122,7 +122,10 @@ class PoolRunner:
             key = task.claim.id, task.claim.fencing_token
             if (log := logs.get(key)) is None:
                 log = logs[key] = ClaimLog(task.claim)
-            log.add(*decode_note(note))
+            if isinstance(told := decode_note(note), str):
+                log.progress = told
+            else:
+                log.add(*told)
         self.pool.notes.clear()
 
     def take_completions(self) -> list[Completion]:

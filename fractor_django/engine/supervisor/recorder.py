@@ -2,15 +2,17 @@
 
 from collections import deque
 from collections.abc import Iterable
-from contextlib import AbstractContextManager, nullcontext
+from math import inf
+from time import monotonic
 
 from fractor_django.core.attempts.runner import raised
 from fractor_django.engine.retry_decision import describe
-from fractor_django.registry import registry
 from fractor_django.store import supervisors
+from fractor_django.store.backends.connect import is_lock_timeout
 from fractor_django.store.backends.database import Database
 from fractor_django.store.items.claim import Claimant
 from fractor_django.store.items.record import record
+from fractor_django.store.locks import locked_claims, locked_runs
 from fractor_django.store.states.outcomes import (
     Claim,
     Completion,
@@ -20,12 +22,14 @@ from fractor_django.store.states.outcomes import (
     Succeeded,
 )
 
-from .error_log import ErrorLog, is_about_data, is_outage
+from .error_log import ErrorLog, is_about_data, stops_everything
 from .log_writer import LogWriter
 
 MOST_RECORDED = 8000
 # Bounds the memory of one statement, here and in the database.
 MOST_RECORDED_CHARACTERS = 32 * 2**20
+# What is locked is looked at again after a tenth of the time that it has been, within these bounds.
+SOONEST_LOOK, LATEST_LOOK = 0.005, 0.1
 
 
 class Recorder:
@@ -40,6 +44,11 @@ class Recorder:
         self.unsettled: set[int] = set()
         #: The completions that failed even on their own. They are retried, and delay no other.
         self.deferred: deque[Completion] = deque()
+        #: The completions whose rows another transaction holds, and when to look at them again.
+        self.locked: list[Completion] = []
+        self.look_at = inf
+        self._locked_runs: set[int] = set()
+        self._locked_since = inf
         self._claimant, self._errors, self._logs = claimant, errors, logs
         self._batch_size = MOST_RECORDED
 
@@ -52,8 +61,24 @@ class Recorder:
         self.release(claim for claim in claims if claim.id not in self.unrecorded)
         self.unrecorded.update(claim.id for claim in claims)
 
-    def next_batch(self) -> list[Completion]:
-        batch = self.waiting[: self._batch_size]
+    def set_aside_locked(self, db: Database) -> None:
+        """Leave in `waiting` and `unsettled` all that is free, and only that."""
+        completions, run_ids = self.locked + self.waiting, self._locked_runs | self.unsettled
+        with db.transaction():
+            items = locked_claims(db, [each.claim for each in completions])
+            runs = locked_runs(db, run_ids)
+            # A commit would wait for the disk.
+            db.connection.set_rollback(True)
+        self.locked = [each for each in completions if each.claim.id in items]
+        self.waiting = [each for each in completions if each.claim.id not in items]
+        self._locked_runs, self.unsettled = runs, run_ids - runs
+        now = monotonic()
+        self._locked_since = min(self._locked_since, now) if items or runs else inf
+        pause = min(max((now - self._locked_since) / 10, SOONEST_LOOK), LATEST_LOOK)
+        self.look_at = now + pause if items or runs else inf
+
+    def next_batch(self, most: int = MOST_RECORDED) -> list[Completion]:
+        batch = self.waiting[: min(self._batch_size, most)]
         while len(batch) > 1 and _characters(batch) > MOST_RECORDED_CHARACTERS:
             batch = batch[: len(batch) // 2]
         return batch
@@ -78,6 +103,11 @@ class Recorder:
                 self._errors.failed(_task(batch[0]), error)
                 self.deferred += batch
             del self.waiting[0]
+            if is_lock_timeout(error):
+                # Its like would each wait for the same lock.
+                task = _task(batch[0])
+                self.deferred += [each for each in self.waiting if _task(each) == task]
+                self.waiting = [each for each in self.waiting if _task(each) != task]
         return False
 
     def retry_deferred(self, db: Database) -> None:
@@ -94,10 +124,10 @@ class Recorder:
     def _commit(self, db: Database, batch: list[Completion]) -> Exception | None:
         """Record and count `batch` in a transaction of its own, or return why that failed."""
         try:
-            with turn_for(db, batch), db.transaction():
+            with db.transaction():
                 counted = record(db, batch, self._claimant.id)
         except Exception as error:
-            if is_outage(error):
+            if stops_everything(error):
                 raise
             return error
         self._count(batch, counted)
@@ -109,12 +139,6 @@ class Recorder:
         kinds = [type(completion.outcome) for completion in counted]
         self.succeeded += (succeeded := kinds.count(Succeeded))
         self.failed += kinds.count(Failed) if succeeded < len(kinds) else 0
-
-
-def turn_for(db: Database, batch: list[Completion]) -> AbstractContextManager[None]:
-    """Where atomic jobs are at work, a commit queues with them for SQLite's one lock."""
-    spec = registry.specs.get(batch[-1].claim.name) if batch else None
-    return db.turn_at_long_writes() if spec and spec.atomic else nullcontext()
 
 
 def _task(completion: Completion) -> str:

@@ -1,5 +1,6 @@
 """Gives back the work of supervisors that are gone, and ends work whose code is gone."""
 
+from functools import partial
 from math import inf
 from time import monotonic
 
@@ -16,6 +17,7 @@ from fractor_django.store.backends.connect import database, transact
 from fractor_django.store.backends.database import Database
 from fractor_django.store.items.claim import never_repeats
 from fractor_django.store.items.record import record
+from fractor_django.store.locks import locked_claims
 from fractor_django.store.states.outcomes import Claim, Completion, Failed, Outcome, Released
 
 from .registration import Registration
@@ -30,9 +32,15 @@ def rescue(registration: Registration) -> None:
         if registration.remove_if_lost(peer):
             logger.warning("Supervisor %d on %s is gone.", peer.id, peer.host)
     while claims := supervisors.orphans(database()):
-        completions = [Completion(claim, _after_loss(claim)) for claim in claims]
-        rescued = transact(lambda db: record(db, completions, registration.claimant.id))  # noqa: B023
-        logger.warning("Rescued %d work item(s) of a supervisor that is gone.", len(rescued))
+        if not (count := transact(partial(_rescue, claims, registration.claimant.id))):
+            break
+        logger.warning("Rescued %d work item(s) of a supervisor that is gone.", count)
+
+
+def _rescue(claims: list[Claim], supervisor_id: int, db: Database) -> int:
+    locked = locked_claims(db, claims)
+    completions = [Completion(each, _after_loss(each)) for each in claims if each.id not in locked]
+    return len(record(db, completions, supervisor_id))
 
 
 def bury_unknown(registration: Registration) -> bool:

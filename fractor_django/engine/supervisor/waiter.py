@@ -13,6 +13,7 @@ from .mailbox import Mailbox
 PROMOTE = "start delayed work"
 # After a claim from idle, the CPU is left to the start of the job for this long.
 HAND_OVER_SECONDS = 0.002
+LOCKED_DUE_SECONDS = 0.02
 
 
 class Waiter:
@@ -25,6 +26,8 @@ class Waiter:
         self.retry_at = inf
         #: Whether the database has signalled new work since `due_at` was read.
         self.notified = False
+        #: Whether the work that was last due turned out to be locked by another transaction.
+        self.due_is_locked = False
         self._mailbox, self._errors = mailbox, errors
         self._watcher: Watcher | None = None
 
@@ -33,8 +36,9 @@ class Waiter:
         self.notified = False
         wait = timers.seconds_until_due(db)
         wait = inf if wait is None else wait
-        # Work that is overdue but locked by a peer must not make the dispatcher spin.
-        self.due_at = monotonic() + max(wait, 0.001, self._errors.wait(PROMOTE))
+        # Work that is overdue but locked must not make the dispatcher spin.
+        least = LOCKED_DUE_SECONDS if self.due_is_locked and wait <= 0 else 0.001
+        self.due_at = monotonic() + max(wait, least, self._errors.wait(PROMOTE))
         return wait
 
     def read_due_soon(self) -> None:

@@ -17,7 +17,7 @@ from .sqlite import SQLite
 T = TypeVar("T")
 
 DIALECTS: dict[str, type[Database]] = {"sqlite": SQLite, "postgresql": PostgreSQL}
-_DEADLOCK = "40P01"
+_DEADLOCK, _LOCK_TIMEOUT = "40P01", "55P03"
 
 
 def database() -> Database:
@@ -53,6 +53,18 @@ def own_connections() -> Iterator[None]:
             connection.settings_dict = settings
 
 
+@contextmanager
+def giving_way() -> Iterator[None]:
+    """Wraps a thread of a supervisor, whose transactions give way to the application's.
+
+    On SQLite they let waiting writers go first. On PostgreSQL they fail rather than wait long for
+    a lock, which may be held for as long as a web request or a job lasts.
+    """
+    with own_connections():
+        database().of_supervisor = True
+        yield
+
+
 def unsupported(alias: str, vendor: str) -> str:
     return f"fractor_django needs SQLite or PostgreSQL, and the database {alias!r} is {vendor}."
 
@@ -60,6 +72,10 @@ def unsupported(alias: str, vendor: str) -> str:
 def sqlstate_of(error: BaseException) -> str:
     """PostgreSQL's code for an error that Django has wrapped; empty where there is none."""
     return getattr(error.__cause__, "sqlstate", None) or ""
+
+
+def is_lock_timeout(error: BaseException) -> bool:
+    return sqlstate_of(error) == _LOCK_TIMEOUT
 
 
 def transact(change: Callable[[Database], T]) -> T:

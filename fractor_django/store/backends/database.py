@@ -66,6 +66,8 @@ class Database:
         self.readied: Counter[str] = Counter()
         #: Within an atomic job's transaction: the items that it has cancelled.
         self.cancelled_in_attempt: set[int] | None = None
+        #: Set in a supervisor's threads. Their transactions give way to the application's.
+        self.of_supervisor = False
         # A backend that overrides `cursor()` may set up the session there, as django-tenants does.
         self._has_own_cursor = any(
             getattr(type(connection), name) is not getattr(BaseDatabaseWrapper, name)
@@ -156,7 +158,7 @@ class Database:
         return []
 
     def turn_at_long_writes(self) -> AbstractContextManager[None]:
-        """Wraps a transaction that is one of a long series, so that other writers get between."""
+        """Wraps a job's transaction, which is one of a long series, so that others get between."""
         return nullcontext()
 
     def watcher(self) -> Watcher:

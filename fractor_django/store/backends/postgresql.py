@@ -24,6 +24,8 @@ QUIET_SECONDS = 0.01
 # Notifications are only hints: PgBouncer's transaction mode drops them.
 POLL_SECONDS = 0.5
 RECONNECT_SECONDS = 5.0
+# How long a supervisor waits for a lock. A peer's group commit is usually over by then.
+LOCK_PATIENCE_SECONDS = 0.05
 
 #: By the type of a column: the SQL that turns a list parameter into its values.
 _UNPACK = {
@@ -44,15 +46,6 @@ _DISTRUST_STATISTICS = {f"enable_{plan}": "off" for plan in _UNWANTED_PLANS} | {
 # The store locks a row and then reads what the last locker wrote, which an older snapshot hides.
 _READ_COMMITTED = {"transaction_isolation": "'read committed'"}
 _READ_COMMITTED_BY_DEFAULT = {"default_transaction_isolation": "'read committed'"}
-
-
-def _guards() -> dict[str, str]:
-    """The settings of a guarded transaction. A frozen host must not keep locks past its lease."""
-    lease = f"{config().lease * 1000:.0f}"
-    return {
-        "idle_in_transaction_session_timeout": lease,
-        "lock_timeout": lease,
-    } | _DISTRUST_STATISTICS
 
 
 class PostgreSQL(Database):
@@ -155,11 +148,20 @@ class PostgreSQL(Database):
         self.connection.ensure_connection()
         session = self._session()
         if not session.dedicated and session.is_direct():
-            self._configure(_PLAN_ONCE | _READ_COMMITTED_BY_DEFAULT | _guards(), local=False)
+            self._configure(_PLAN_ONCE | _READ_COMMITTED_BY_DEFAULT | self._guards(), local=False)
             session.dedicated = True
 
     def _begin(self, guarded: bool) -> None:
-        self._set_up(_guards() if guarded else {})
+        self._set_up(self._guards() if guarded else {})
+
+    def _guards(self) -> dict[str, str]:
+        """A guarded transaction's settings. A frozen host must not keep locks past its lease."""
+        lease = config().lease
+        patience = min(LOCK_PATIENCE_SECONDS, lease) if self.of_supervisor else lease
+        return {
+            "idle_in_transaction_session_timeout": f"{lease * 1000:.0f}",
+            "lock_timeout": f"{patience * 1000:.0f}",
+        } | _DISTRUST_STATISTICS
 
     def _set_up(self, settings: dict[str, str]) -> None:
         """Set a new transaction's level and `settings`, which a dedicated session has already."""

@@ -1,20 +1,19 @@
 """What is particular to SQLite: one writer, one host."""
 
-import fcntl
 import select
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from time import monotonic, sleep
+from time import monotonic
 from typing import Any
 
 from .database import Database, to_json
+from .sqlite_turns import Turns, is_write
 
 # RETURNING came with this version.
 MINIMUM_VERSION = (3, 35)
 BUSY_SECONDS = 300
 POLL_SECONDS = 0.003
-LONGEST_GAP_SECONDS = 0.005
 # `update_each` counts changed rows from this size up. Below it, the savepoint costs too much.
 COUNTED_ROWS = 100
 
@@ -56,26 +55,29 @@ class SQLite(Database):
             self.connection.transaction_mode = mode
 
     @contextmanager
-    def turn_at_long_writes(self) -> Iterator[None]:
-        # A waiting writer only polls for the lock, and would almost never find it free. So long
-        # writers queue on a file lock, and each leaves a gap after its transaction.
-        if self.connection.in_atomic_block or self.connection.is_in_memory_db():
+    def transaction(self, guarded: bool = True) -> Iterator[None]:
+        turns = self.of_supervisor and self._turns_outside_transaction()
+        with turns.serial() if turns else nullcontext(), super().transaction(guarded):
+            if turns:
+                # The first callback, so that no signal's receiver keeps other writers waiting.
+                self.connection.on_commit(turns.end_turn)
             yield
-            return
-        with (self.lock_directory / "turn.lock").open("ab") as turn:
-            fcntl.flock(turn, fcntl.LOCK_EX)
-            began = monotonic()
-            yield
-            if (took := monotonic() - began) > POLL_SECONDS:
-                sleep(min(took / 4, LONGEST_GAP_SECONDS))
+
+    def turn_at_long_writes(self) -> AbstractContextManager[None]:
+        turns = self._turns_outside_transaction()
+        return turns.serial() if turns else nullcontext()
+
+    def _turns_outside_transaction(self) -> Turns | None:
+        return None if self.in_transaction else _turns_of(self.connection)
 
     @property
     def lock_directory(self) -> Path:
         """A folder beside the database's file, which every process that uses the file can reach."""
         if self.connection.is_in_memory_db():
             return super().lock_directory
-        file = Path(self.rows("PRAGMA database_list")[0][2])
-        directory = file.with_name(f"{file.name}-locks")
+        self._connect()
+        with self.connection.wrap_database_errors:
+            directory = Path(_lock_directory(self.connection))
         directory.mkdir(exist_ok=True)
         return directory
 
@@ -99,7 +101,10 @@ class SQLite(Database):
     def _send_statement(self, sql: str, parameters: Sequence[Any]) -> Any:
         if list in map(type, parameters):
             parameters = [to_json(p).decode() if type(p) is list else p for p in parameters]
-        return self.connection.connection.execute(self._translate(sql), parameters)
+        raw = self.connection.connection
+        if not raw.in_transaction and is_write(sql) and (turns := _turns_of(self.connection)):
+            return turns.write(raw.execute, self._translate(sql), parameters)
+        return raw.execute(self._translate(sql), parameters)
 
     def announce(self) -> None:
         # `data_version` tells other connections, but ignores this connection's own commits.
@@ -155,3 +160,25 @@ def prepare_connection(connection: Any) -> None:
         raw.execute("PRAGMA journal_mode = WAL")
     if "synchronous" not in own_pragmas:
         raw.execute("PRAGMA synchronous = FULL")
+    turns = None if connection.is_in_memory_db() else Turns(raw, _lock_directory(connection))
+    connection.fractor_turns = turns
+    if _write_in_turn not in connection.execute_wrappers:
+        # This wrapper goes first, as Django's `execute_wrapper()` pops the last one when it exits.
+        connection.execute_wrappers.insert(0, _write_in_turn)
+
+
+def _lock_directory(connection: Any) -> str:
+    [(_, _, file), *_] = connection.connection.execute("PRAGMA database_list").fetchall()
+    return f"{file}-locks"
+
+
+def _turns_of(connection: Any) -> Turns | None:
+    return getattr(connection, "fractor_turns", None)
+
+
+def _write_in_turn(execute: Any, sql: str, params: Any, many: bool, context: dict[str, Any]) -> Any:
+    """A wrapper of Django's queries, which puts the application's own writes in the queue."""
+    connection = context["connection"]
+    if is_write(sql) and (turns := _turns_of(connection)):
+        return turns.write(execute, sql, params, many, context)
+    return execute(sql, params, many, context)

@@ -29,7 +29,7 @@ class Line(NamedTuple):
 class ClaimLog:
     """The first and the latest lines of one claim. One thread may add while another writes."""
 
-    __slots__ = ("_first", "_latest", "claim", "count", "earlier", "written")
+    __slots__ = ("_first", "_latest", "claim", "count", "earlier", "progress", "written")
 
     def __init__(self, claim: Claim) -> None:
         self.claim = claim
@@ -37,6 +37,8 @@ class ClaimLog:
         self.count = self.written = 0
         #: How many records the item's earlier claims logged, once that is known.
         self.earlier = 0 if claim.fencing_token == 1 else None
+        #: The latest progress that the claim has reported from inside a transaction, as JSON.
+        self.progress: str | None = None
         self._first: list[tuple[int, Line]] = []
         self._latest: deque[tuple[int, Line]] | None = None
 
@@ -66,6 +68,12 @@ _INSERT = f"""
 _TRIM = """
     DELETE FROM fractor_log WHERE item_id = ? AND number > ?
       AND number <= (SELECT max(number) FROM fractor_log WHERE item_id = ?) - ?"""
+# The job's own transaction holds its row once it has stored a checkpoint.
+_SET_PROGRESS = """
+    UPDATE fractor_item SET progress_json = r.progress
+    FROM {rows: item int, token int, progress text} AS r
+    WHERE id = {looked_up:r.item} AND claim = r.token AND id {in_query}(
+        SELECT id FROM fractor_item WHERE id {in_ids} {try_lock}){end_query}"""
 
 
 def write_logs(db: Database, logs: Sequence[ClaimLog]) -> list[tuple[ClaimLog, int]]:
@@ -85,6 +93,8 @@ def write_logs(db: Database, logs: Sequence[ClaimLog]) -> list[tuple[ClaimLog, i
         db.execute(_INSERT, rows[start : start + ROWS_PER_STATEMENT])
     for item_id in overfull:
         db.execute(_TRIM, item_id, FIRST_RECORDS, item_id, LATEST_RECORDS)
+    if told := [(g.claim.id, g.claim.fencing_token, g.progress) for g in logs if g.progress]:
+        db.execute(_SET_PROGRESS, told, [row[0] for row in told])
     return reached
 
 

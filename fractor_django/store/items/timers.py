@@ -4,6 +4,7 @@ from fractor_django.core.work import Priority
 from fractor_django.store.backends.connect import database, transact
 from fractor_django.store.backends.database import Database, unlocked_page
 from fractor_django.store.limits import admission
+from fractor_django.store.locks import locked_runs
 from fractor_django.store.states.transitions import WAITING, move_where
 from fractor_django.workflow.states import RunState, Transition
 
@@ -12,6 +13,7 @@ from .cancel import cancel_items, cancel_runs
 PAGE = 2000
 _AGE = f"""UPDATE fractor_item SET priority = priority - 1, aged = aged + 1
            WHERE {unlocked_page("fractor_item", "id {in_ids} AND priority + 0 = ?")}"""
+_EXPIRED = f"SELECT id, run_id FROM fractor_item WHERE expires_at <= {{now}} AND {WAITING} LIMIT ?"
 
 
 def seconds_until_due(db: Database) -> float | None:
@@ -47,12 +49,17 @@ def age(queue: str, interval: float) -> None:
 
 def expire() -> None:
     """Cancel what was not started in time. A run expires only if none of it has started."""
-    while rows := database().rows(
-        f"""SELECT id, run_id FROM fractor_item
-            WHERE expires_at <= {{now}} AND {WAITING} LIMIT ?""",
-        PAGE,
-    ):
-        transact(lambda db: _expire(db, rows))
+    while database().rows(_EXPIRED, 1):
+        if not transact(_expire_unlocked):
+            break
+
+
+def _expire_unlocked(db: Database) -> bool:
+    rows = db.rows(_EXPIRED + " {try_lock}", PAGE)
+    locked = locked_runs(db, [run_id for _, run_id in rows])
+    if rows := [(item_id, run_id) for item_id, run_id in rows if run_id not in locked]:
+        _expire(db, rows)
+    return bool(rows)
 
 
 def expire_if_due(db: Database, run_id: int) -> bool:

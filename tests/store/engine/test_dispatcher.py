@@ -6,26 +6,10 @@ from time import monotonic
 import pytest
 
 from fractor_django import Queue
-from fractor_django.engine.supervisor.dispatcher import Dispatcher
-from fractor_django.engine.supervisor.mailbox import Mailbox, Order
 from fractor_django.models import SupervisorState, WorkItem
 from fractor_django.store.backends.connect import database
 from fractor_django.store.states.outcomes import Completion, Succeeded
 from tests.sample.workers.basic import Echo
-
-
-@pytest.fixture
-def mailbox():
-    """Its first pool serves the default queue, and its second the queue `mail`."""
-    orders = [Order((queue,), 1, lambda name: 1) for queue in ("default", "mail")]
-    mailbox = Mailbox(orders, lambda: None)
-    yield mailbox
-    mailbox.close()
-
-
-@pytest.fixture
-def dispatcher(mailbox, stepper):
-    return Dispatcher(mailbox, stepper.registration, None)
 
 
 def take(dispatcher, mailbox, count):
