@@ -25,6 +25,8 @@ class AttemptLog:
         #: The claim being attempted. Clear it after the attempt, and then call `end` if `used`.
         self.claim: Claim | None = None
         self.used = False
+        #: The sender of progress, where there is a supervisor to store it.
+        self.send_progress: Callable[[str], None] | None = None
         self._send = send
         # Reentrant, as a signal handler may log.
         self._lock = threading.RLock()
@@ -50,6 +52,14 @@ class AttemptLog:
                 timer.start()
             self._dropped += len(self._held) == LATEST_RECORDS
             self._held.append(line)
+
+    def report(self, claim: Claim, progress_json: str) -> bool:
+        """Have the supervisor store the attempt's progress. False where there is none."""
+        with self._lock:
+            self.used = True
+            if self.send_progress and claim is self.claim:
+                self.send_progress(progress_json)
+        return bool(self.send_progress)
 
     def end(self) -> None:
         with self._lock:

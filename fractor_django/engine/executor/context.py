@@ -20,6 +20,7 @@ from fractor_django.store.states.outcomes import Claim, Failed, Outcome
 from fractor_django.workflow.graph import Node
 from fractor_django.workflow.job_spec import Calls, JobSpec
 
+from .log_capture import slot_log
 from .snoozing import Snoozer
 
 # A job may ask in a tight loop; the database is asked, or told, at most this often.
@@ -30,7 +31,7 @@ class JobContext(Context):
     """The context of one claim. It reads the item's row and its run only when asked."""
 
     _asked_at = _told_at = 0.0
-    _cancelled = False
+    _cancelled = _tells_supervisor = False
     #: The executor sets this before an attempt.
     snoozer: Snoozer
     #: How the attempt has ended, for middleware: its error if it had one, and what follows.
@@ -117,7 +118,7 @@ class JobContext(Context):
     def progress(self, done: float, total: float, message: str = "") -> None:
         if done >= total or monotonic() - self._told_at > POLL_SECONDS:
             facts = {"done": done, "total": total, "message": str(message)[:200]}
-            self._write("progress_json", json.dumps(facts, default=float))
+            self._report(json.dumps(facts, default=float))
             self._told_at = monotonic()
 
     def is_snoozed_by(self, failure: WorkResult[Any]) -> bool:
@@ -203,6 +204,14 @@ class JobContext(Context):
 
     def _read(self, column: str) -> Any:
         return self.reads.of_item(attempts.read_column, self.claim.id, column)
+
+    def _report(self, progress_json: str) -> None:
+        # In the job's transaction a write would be hidden, and would lock the row against a cancel.
+        db, log = database(), slot_log.get()
+        self._tells_supervisor |= db.shared and db.connection.in_atomic_block
+        tells = self._tells_supervisor and not self.spec.atomic
+        if not (tells and log and log.report(self.claim, progress_json)):
+            self._write("progress_json", progress_json)
 
     def _write(self, column: str, text: str) -> None:
         # In an atomic job nobody could see the write before the end, and a failure would undo it.

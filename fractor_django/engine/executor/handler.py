@@ -24,7 +24,7 @@ from .log_capture import capturing
 encode_outcome = msgspec.msgpack.Encoder().encode
 decode_outcome = msgspec.msgpack.Decoder(Outcome).decode
 _encode_note = msgspec.msgpack.Encoder().encode
-decode_note = msgspec.msgpack.Decoder(tuple[Line, int]).decode
+decode_note = msgspec.msgpack.Decoder(tuple[Line, int] | str).decode
 
 _new = tuple.__new__
 
@@ -35,6 +35,7 @@ class DurableHandler(Handler):
     def __init__(self, channel: Channel, log_level: int | None = None) -> None:
         self._channel = channel
         self._log = AttemptLog(lambda line, dropped: channel.note(_encode_note((line, dropped))))
+        self._log.send_progress = lambda text: channel.note(_encode_note(text))
         self._isolation = DjangoIsolation(capturing(copy_context(), self._log), channel)
         self._executor = Executor(self._isolation, channel.off_the_clock)
         if log_level is not None:

@@ -38,14 +38,14 @@ _LIBRARY_FOLDERS = (
     *site.getsitepackages(),
 )
 
-_slot_log: ContextVar[AttemptLog | None] = ContextVar("fractor_log", default=None)
+slot_log: ContextVar[AttemptLog | None] = ContextVar("fractor_log", default=None)
 _formatter = logging.Formatter()
 
 
 def capturing(context: Context, log: AttemptLog) -> Context:
     """Return `context`, in which attempts now log to `log`."""
     _wrap_loggers()
-    context.run(_slot_log.set, log)
+    context.run(slot_log.set, log)
     return context
 
 
@@ -94,12 +94,12 @@ def _wrap_loggers() -> None:
 
     cls.isEnabledFor, cls.makeRecord, cls.filter = enabled, make, filtered
     # A process that a job forks must not write to the slot's pipe.
-    os.register_at_fork(after_in_child=lambda: _slot_log.set(None))
+    os.register_at_fork(after_in_child=lambda: slot_log.set(None))
 
 
 def _wanted(logger: logging.Logger, level: int) -> bool:
     """Whether an attempt is running, and only the root logger's level keeps this record back."""
-    if _slot_log.get() is None or logger.disabled or logger.manager.disable >= level:
+    if slot_log.get() is None or logger.disabled or logger.manager.disable >= level:
         return False
     named = logger
     while named.parent:
@@ -129,7 +129,7 @@ def _is_the_engines(name: str) -> bool:
 
 def _store(verdict: Any, record: logging.LogRecord) -> Any:
     """Store a record that its logger's filters have passed, and return their verdict."""
-    if verdict and (log := _slot_log.get()) and (claim := log.claim):
+    if verdict and (log := slot_log.get()) and (claim := log.claim):
         # From Python 3.12, a filter may return a record to use instead.
         record = verdict if isinstance(verdict, logging.LogRecord) else record
         # A thread may outlive its attempt, and go on logging during the slot's next one.

@@ -17,6 +17,8 @@ class Claimer:
     def __init__(self, mailbox: Mailbox, claimant: Claimant, recorder: Recorder) -> None:
         #: The pools whose queues were empty after the last claim. Clear it when there may be more.
         self.empty: set[int] = set()
+        #: How many items a pool gets in one transaction, at most.
+        self.most = MOST_CLAIMED
         self._mailbox, self._claimant, self._recorder = mailbox, claimant, recorder
 
     def with_demand(self) -> set[int]:
@@ -33,7 +35,7 @@ class Claimer:
             order = self._mailbox.orders[index]
             queues = ready_queues(db, self._claimant.id) if queues is None else queues
             served = [queue for queue in queues if order.queues is None or queue in order.queues]
-            most = min(order.wanted - order.delivered, MOST_CLAIMED)
+            most = min(order.wanted - order.delivered, MOST_CLAIMED, self.most)
             set_aside = 0
             while served and most > 0:
                 heads, served = served[:MOST_QUEUES], served[MOST_QUEUES:]

@@ -14,7 +14,7 @@ from fractor_django.core.loggers import logger
 from fractor_django.models import DeadLetter
 from fractor_django.registry import registry
 from fractor_django.store import prune
-from fractor_django.store.backends.connect import database, own_connections, transact
+from fractor_django.store.backends.connect import database, giving_way, transact
 from fractor_django.store.items import timers
 from fractor_django.store.runs import hooks
 
@@ -50,7 +50,7 @@ class MaintenanceThread(threading.Thread):
     def stop(self) -> None:
         self._stopping.set()
 
-    @own_connections()
+    @giving_way()
     def run(self) -> None:
         due = dict.fromkeys(self._duties, 0.0)
         errors = ErrorLog()

@@ -28,7 +28,9 @@ _FIRST_BLOCKED = """
            item.queue IN (SELECT q.name FROM fractor_queue AS q WHERE q.paused)
     FROM {rows: key text} AS r CROSS JOIN fractor_item AS item
     WHERE item.id {in_query}(SELECT id FROM fractor_item WHERE held_by = r.key
-                             ORDER BY priority, id LIMIT ? {lock}){end_query}"""
+                             ORDER BY priority, id LIMIT ? {try_lock}){end_query}"""
+_STILL_BLOCKING = """SELECT r.key FROM {rows: key text} AS r
+                     WHERE (SELECT 1 FROM fractor_item WHERE held_by = r.key LIMIT 1) = 1"""
 
 
 @dataclass
@@ -188,13 +190,16 @@ def _wake(db: Database, usages: dict[str, Usage]) -> None:
     all_terms = {key: terms_of(usage.terms_json)[0] for key, usage in usages.items()}
     rooms = {key: usage.room(all_terms[key], now) for key, usage in usages.items()}
     all_woken = _make_ready(db, rooms)
+    # An item that an application's transaction holds was skipped, and must be woken later.
+    short = [(key,) for key, room in rooms.items() if len(all_woken[key]) < room]
+    skipped = set(db.column(_STILL_BLOCKING, short)) if short and db.shared else ()
     for key, usage in usages.items():
         terms, room, woken = all_terms[key], rooms[key], all_woken[key]
         if any(woken):
             # Items on a paused queue cannot start, so wake the key's next waiters in their place.
             usage.check_at = now
         elif len(woken) < room:
-            usage.check_at = None
+            usage.check_at = now + RECHECK_SECONDS if key in skipped else None
         else:
             usage.recent += room
             usage.check_at = min(usage.next_check(terms, now), now + RECHECK_SECONDS * 10)
