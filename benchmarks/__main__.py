@@ -12,13 +12,24 @@ from pathlib import Path
 
 from .race import race
 from .stores import KINDS
-from .table import ROWS
+from .table import GROUPS, ROWS
 from .track import ROOT, Track
 from .wide import SIZES, wide
 
 # These have options of their own, and set Django up in their own ways.
 STANDALONE = {"memory": "the in-memory supervisor and its peers", "dashboard": "the pages"}
-PACKAGES = ("django", "psycopg", "huey", "pgqueuer", "dramatiq", "chancy")
+PACKAGES = (
+    "django",
+    "psycopg",
+    "huey",
+    "pgqueuer",
+    "dramatiq",
+    "chancy",
+    "dbos",
+    "absurd-sdk",
+    "celery",
+    "django-q2",
+)
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -30,7 +41,7 @@ def main(arguments: Sequence[str]) -> int:
     options = _parser().parse_args(arguments if named else ["race", *arguments])
     options.directory.mkdir(parents=True, exist_ok=True)
     print(_machine(), f"Medians of {options.rounds} round(s).", sep="\n")
-    with Track(options.directory.resolve(), options.history, options.supervisors) as track:
+    with Track(options.directory.resolve(), options.history) as track:
         options.suite(track, options)
     return int(track.failures > 0)
 
@@ -39,9 +50,9 @@ def _parser() -> ArgumentParser:
     parser = ArgumentParser(prog="python -m benchmarks")
     suites = parser.add_subparsers()
     racing = suites.add_parser("race", help="our side beside its peers (the default)")
-    _add_options(racing, ROWS, KINDS, rounds=3)
+    _add_options(racing, [*GROUPS, *ROWS], KINDS, rounds=3)
     racing.add_argument("--ours", action="store_true", help="leave the peers out")
-    racing.set_defaults(suite=race, supervisors=1)
+    racing.set_defaults(suite=race)
     widening = suites.add_parser("wide", help="each feature at two sizes")
     _add_options(widening, SIZES, KINDS[:2], rounds=1)
     widening.add_argument("--supervisors", type=_count, default=1, help="of two processes each")

@@ -51,14 +51,21 @@ def await_run(number: int, check_alive: Callable[[], None]) -> None:
     until(has_run, f"job {number}")
 
 
+def runs() -> bytes:
+    """How often each job has run."""
+    lanes = [path.read_bytes() for path in _files("counts")]
+    # No byte's sum nears 256, so adding them as long numbers carries nothing over.
+    return sum(int.from_bytes(lane) for lane in lanes).to_bytes(max(map(len, lanes), default=0))
+
+
 def verify(jobs: int) -> None:
     """Raise unless jobs 0 to `jobs` - 1 each ran exactly once, and no other ran."""
-    runs = bytes(map(sum, zip(*(path.read_bytes() for path in _files("counts")), strict=True)))
-    never, once = jobs - len(runs[:jobs].replace(b"\0", b"")), runs[:jobs].count(1)
-    if once != jobs or any(runs[jobs:]):
+    counts = runs()
+    never, once = jobs - len(counts[:jobs].replace(b"\0", b"")), counts[:jobs].count(1)
+    if once != jobs or any(counts[jobs:]):
         raise TrialFailed(
             f"Of {jobs:,} jobs, {never:,} never ran and {jobs - once - never:,} ran more than "
-            f"once. There were {sum(runs[jobs:]):,} runs of other jobs."
+            f"once. There were {sum(counts[jobs:]):,} runs of other jobs."
         )
 
 

@@ -3,11 +3,11 @@
 import resource
 import sys
 from importlib import import_module
+from pkgutil import resolve_name
 
 import msgspec
 
-from . import loads
-from .trial import Measurement, current
+from .trial import IN_DJANGO, Measurement, current
 
 RESULT = "measurement.json"
 
@@ -15,12 +15,10 @@ RESULT = "measurement.json"
 def main() -> None:
     """Run the trial that the environment describes."""
     trial = current()
-    if trial.system == "fractor":
+    if trial.system in IN_DJANGO:
         import_module("django").setup()
-    load = getattr(loads, trial.load, None) or getattr(
-        import_module("benchmarks.own_loads"), trial.load
-    )
-    if trial.load == "prepare":
+    load = resolve_name(f"benchmarks.loads.{trial.load.replace('.', ':')}")
+    if trial.load == "own.prepare":
         figures = load(None, trial.size)
     else:
         system = import_module(f"benchmarks.systems.{trial.system}").System()
@@ -28,7 +26,7 @@ def main() -> None:
             figures = load(system, trial.size)
         finally:
             system.stop()
-    named = figures if isinstance(figures, dict) else {trial.load: figures}
+    named = figures if isinstance(figures, dict) else {"": figures}
     trial.path(RESULT).write_bytes(msgspec.json.encode(Measurement(named, _peak_bytes())))
 
 

@@ -17,12 +17,18 @@ from contextlib import AbstractContextManager, contextmanager
 from fractor_django import ContinuousServer, Supervisor, Work, Worker, WorkerPool
 from fractor_django.pool.process import resident_bytes
 
+from .row import judged
+
 PROCESSES = 2
-Map = Callable[[Sequence[float]], list[float]]
+#: Seconds of CPU time to use, or bytes to measure.
+Input = float | bytes
+Map = Callable[[Sequence[Input]], list[float]]
 
 
-def burn(seconds: float) -> float:
+def burn(seconds: Input) -> float:
     """Use that much CPU time, so that time taken by the pool's own work shows."""
+    if isinstance(seconds, bytes):
+        return len(seconds)
     if seconds:
         end = time.thread_time() + seconds
         while time.thread_time() < end:
@@ -30,8 +36,8 @@ def burn(seconds: float) -> float:
     return seconds
 
 
-class Burn(Worker[float, float]):
-    def process(self, work: Work[float]) -> float:
+class Burn(Worker[Input, float]):
+    def process(self, work: Work[Input]) -> float:
         return burn(work.input)
 
 
@@ -42,7 +48,7 @@ class Clock(Worker[float, float]):
 
 @contextmanager
 def fractor() -> Iterator[Map]:
-    def run(inputs: Sequence[float]) -> list[float]:
+    def run(inputs: Sequence[Input]) -> list[float]:
         supervisor.results.clear()
         supervisor.add_work_items(Work(value) for value in inputs)
         return [result.result or 0.0 for result in supervisor.run().results]
@@ -91,20 +97,29 @@ POOLS: dict[str, Callable[[], AbstractContextManager[Map]]] = {
 }
 
 
-def _skewed(position: int) -> list[float]:
-    return [0.0] * position + [0.25] * 8 + [0.0] * (1000 - position)
+def _skewed(position: float) -> Callable[[int], Sequence[Input]]:
+    def inputs(size: int) -> list[float]:
+        before = round(position * size)
+        return [0.0] * before + [0.25] * 8 + [0.0] * (size - before)
+
+    return inputs
 
 
-LOADS = {
-    "100,000 no-ops": [0.0] * 100_000,
-    "2,000 of 1 ms": [0.001] * 2000,
-    "8 slow first": _skewed(0),
-    "8 slow midway": _skewed(500),
-    "8 slow last": _skewed(1000),
+#: Each load's size, and what makes its inputs from a size.
+LOADS: dict[str, tuple[int, Callable[[int], Sequence[Input]]]] = {
+    "no_ops": (100_000, lambda size: [0.0] * size),
+    "1_ms": (2000, lambda size: [0.001] * size),
+    "8_slow_first": (1000, _skewed(0)),
+    "8_slow_midway": (1000, _skewed(0.5)),
+    "8_slow_last": (1000, _skewed(1)),
+    # Each is an object of its own, or a pickle of several would hold it only once.
+    "8_MiB": (40, lambda size: [bytes([n % 256]) * 2**23 for n in range(size)]),
 }
+#: For a load, how many times as fast as each of some peers ours is to be.
+TARGETS = {"no_ops": {"joblib": 1.3}, "8_MiB": {"Pool.map": 1, "imap_unordered": 1}}
 
 
-def measure(pool: str, inputs: list[float]) -> tuple[float, float]:
+def measure(pool: str, inputs: Sequence[Input]) -> tuple[float, float]:
     """Seconds until a new pool's first results, and then seconds for `inputs`."""
     # Or this pool would pay for collecting the garbage of the one before it.
     gc.collect()
@@ -116,29 +131,34 @@ def measure(pool: str, inputs: list[float]) -> tuple[float, float]:
         began = time.perf_counter()
         outputs = run(inputs)
         elapsed = time.perf_counter() - began
-    if sorted(outputs) != sorted(inputs):
+    if sorted(outputs) != sorted(len(each) if isinstance(each, bytes) else each for each in inputs):
         raise AssertionError(f"{pool} returned the wrong results.")
     return start_up, elapsed
 
 
-def compare(pools: list[str], loads: list[str], rounds: int) -> None:
+def compare(pools: list[str], loads: list[str], rounds: int, scale: float) -> None:
     print(f"Seconds, median of {rounds}; in brackets, times the ideal.")
     print(f"{'':16}" + "".join(f"{pool:>16}" for pool in pools))
     start_ups: dict[str, list[float]] = {pool: [] for pool in pools}
     for name in loads:
-        inputs = LOADS[name]
+        size, make = LOADS[name]
+        inputs = make(max(round(size * scale), PROCESSES))
         times: dict[str, list[float]] = {pool: [] for pool in pools}
         for _ in range(rounds):
             for pool in pools:
                 start_up, elapsed = measure(pool, inputs)
                 start_ups[pool].append(start_up)
                 times[pool].append(elapsed)
-        ideal = sum(inputs) / PROCESSES
-        medians = [statistics.median(times[pool]) for pool in pools]
-        cells = [f"{t:.3f} ({t / ideal:.3f})" if ideal else f"{t:.3f}" for t in medians]
+        ideal = sum(each for each in inputs if isinstance(each, float)) / PROCESSES
+        medians = {pool: statistics.median(times[pool]) for pool in pools}
+        cells = [f"{t:.3f} ({t / ideal:.3f})" if ideal else f"{t:.3f}" for t in medians.values()]
         print(f"{name:16}" + "".join(f"{cell:>16}" for cell in cells), flush=True)
         ranges = [f"{min(times[pool]):.2f} to {max(times[pool]):.2f}" for pool in pools]
-        print(f"{'':16}" + "".join(f"{each:>16}" for each in ranges), flush=True)
+        print(f"{f'  of {len(inputs):,}':16}" + "".join(f"{each:>16}" for each in ranges))
+        for peer, bound in TARGETS.get(name, {}).items():
+            if {"fractor", peer} <= medians.keys():
+                ratio = medians[peer] / medians["fractor"]
+                print(f"  {judged(f'{ratio:.2f}x {peer}', ratio, bound, at_least=True)}")
     print(f"{'start-up':16}" + "".join(f"{statistics.median(start_ups[p]):16.3f}" for p in pools))
 
 
@@ -184,11 +204,15 @@ def main(arguments: Sequence[str] = ()) -> None:
     parser.add_argument("--pools", nargs="+", choices=POOLS, default=list(POOLS))
     parser.add_argument("--loads", nargs="+", choices=LOADS, default=list(LOADS))
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--stream", type=int, default=10_000_000, help="items to stream")
+    parser.add_argument(
+        "--stream", type=int, default=10_000_000, help="items to stream; 0 for the table alone"
+    )
+    parser.add_argument("--scale", type=float, default=1, help="multiplies each load's size")
     options = parser.parse_args(arguments)
-    compare(options.pools, options.loads, options.rounds)
-    stream_memory(options.stream)
-    idle_server()
+    compare(options.pools, options.loads, options.rounds, options.scale)
+    if options.stream:
+        stream_memory(options.stream)
+        idle_server()
 
 
 if __name__ == "__main__":

@@ -47,7 +47,7 @@ def scratch_store(kind: str, parent: Path, template: Store | None = None) -> Ite
             try:
                 yield Store(name, REDIS_URL, directory)
             finally:
-                _delete_keys(name)
+                delete_keys(name)
 
 
 def _copy_to_disk(source: Path, target: Path) -> None:
@@ -68,7 +68,8 @@ def _administer(sql: str) -> None:
         ) from None
 
 
-def _delete_keys(prefix: str) -> None:
+def delete_keys(prefix: str) -> None:
+    """Remove a trial's keys from Redis."""
     import redis
 
     try:

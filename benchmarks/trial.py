@@ -7,6 +7,9 @@ from pathlib import Path
 import msgspec
 
 VARIABLE = "BENCH_TRIAL"
+OURS, BARE_LOOP = "fractor", "bare_loop"
+#: The systems that run Django, on a migrated database.
+IN_DJANGO = (OURS, BARE_LOOP, "celery", "django_huey", "django_q")
 
 
 class Trial(msgspec.Struct, frozen=True):
@@ -20,6 +23,11 @@ class Trial(msgspec.Struct, frozen=True):
     url: str
     name: str
     supervisors: int = 1
+
+    @property
+    def topic(self) -> str:
+        """The module of `loads` that has the load."""
+        return self.load.partition(".")[0]
 
     @property
     def processes(self) -> int:
@@ -36,7 +44,7 @@ class Trial(msgspec.Struct, frozen=True):
 
 
 class Measurement(msgspec.Struct):
-    """A load's figures by name, and the most memory that any one process had."""
+    """A load's figures by name, or its only one under no name, and any process's peak memory."""
 
     figures: dict[str, float]
     peak_bytes: int

@@ -7,7 +7,7 @@ from benchmarks.ledger import mark
 from benchmarks.systems.system import CHAIN_LENGTH
 from fractor_django import Context, Workflow, job
 
-from .workers import NoOp, Step
+from .workers.plain import NoOp, Step
 
 
 def _chain(name: str, length: int) -> Any:

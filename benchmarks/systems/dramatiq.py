@@ -8,7 +8,7 @@ from dramatiq.brokers.redis import RedisBroker
 from benchmarks.ledger import mark
 from benchmarks.trial import current
 
-from .system import Racer
+from .system import QueueRacer
 
 PREFETCH = 1000
 THREADS = 1
@@ -24,7 +24,7 @@ def _no_op(number: int) -> None:
 no_op = dramatiq.actor(_no_op)
 
 
-class System(Racer):
+class System(QueueRacer):
     """It stores no results: a message is deleted when it is acknowledged."""
 
     def start(self, *options: str) -> float:

@@ -9,6 +9,8 @@ from benchmarks.trial import current
 
 from .system import CHAIN_LENGTH, FlowRacer, Result
 
+OPTIONS = ["--quiet", "--no-periodic", "-w2", "-kprocess", "--delay=0.01", "--max-delay=0.01"]
+
 if current().on_sqlite:
     huey = SqliteHuey(filename=current().url.removeprefix("sqlite:///"), fsync=True, timeout=60)
 else:
@@ -37,8 +39,7 @@ class System(FlowRacer):
     """It has no bulk insert, so `enqueue_many` commits each job."""
 
     def commands(self) -> list[list[str]]:
-        consumer = ["-m", "huey.bin.huey_consumer", f"{__name__}.huey", "--quiet", "--no-periodic"]
-        return [[*consumer, "-w2", "-kprocess", "--delay=0.01", "--max-delay=0.01"]]
+        return [["-m", "huey.bin.huey_consumer", f"{__name__}.huey", *OPTIONS]]
 
     def enqueue_many(self, numbers: range) -> None:
         no_op.map(numbers)

@@ -10,12 +10,12 @@ from pgqueuer import AsyncpgDriver, Queries, QueueManager
 from benchmarks.ledger import mark
 from benchmarks.trial import current
 
-from .system import Racer, expect
+from .system import QueueRacer, expect
 
 BATCH = 1000
 
 
-class System(Racer):
+class System(QueueRacer):
     """It stores no results: a finished job's row moves to its log table."""
 
     def __init__(self) -> None:

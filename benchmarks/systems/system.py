@@ -34,14 +34,6 @@ class Racer(ABC):
         """Python's arguments for each command that, together, run the worker processes."""
 
     @abstractmethod
-    def enqueue_many(self, numbers: range) -> None:
-        """Store a no-op job for each number, in the quickest way that it offers."""
-
-    @abstractmethod
-    def waiting(self) -> int:
-        """How many jobs the store holds for workers."""
-
-    @abstractmethod
     def has_finished(self, jobs: int) -> bool:
         """Whether the store shows the end of all `jobs` that were enqueued. It must be cheap."""
 
@@ -91,7 +83,39 @@ class Racer(ABC):
             raise TrialFailed(f"A worker of {current().system} has exited.")
 
 
-class JoinRacer(Racer):
+class StepRacer(Racer):
+    """A system whose jobs commit a record of each of their steps."""
+
+    @abstractmethod
+    def enqueue_program(self, numbers: range) -> Result:
+        """Store one job, whose result is that of `run_steps` over the numbers."""
+
+    @abstractmethod
+    def recorded_steps(self) -> int:
+        """How many steps the store has a record of."""
+
+
+class ModelRacer(Racer):
+    """A system whose workers run Django."""
+
+    @abstractmethod
+    def enqueue_saves(self, numbers: range) -> None:
+        """Store a job that calls `save_customer` for each number."""
+
+
+class QueueRacer(Racer):
+    """A queue of plain jobs."""
+
+    @abstractmethod
+    def enqueue_many(self, numbers: range) -> None:
+        """Store a no-op job for each number, in the quickest way that it offers."""
+
+    @abstractmethod
+    def waiting(self) -> int:
+        """How many jobs the store holds for workers."""
+
+
+class JoinRacer(QueueRacer):
     """A queue that can start a job when many others have ended."""
 
     @abstractmethod
@@ -113,6 +137,20 @@ class FlowRacer(JoinRacer):
     @abstractmethod
     def chain(self, first: int) -> Result:
         """`CHAIN_LENGTH` jobs. Each marks its input, and passes on the next number."""
+
+
+def in_django(function: Callable[..., None], *arguments: int) -> list[str]:
+    """Python's arguments for a process that sets Django up, and then calls `function`."""
+    module = function.__module__
+    call = f"{module}.{function.__name__}(*{arguments})"
+    return ["-c", f"import django; django.setup(); import {module}; {call}"]
+
+
+def run_steps(step: Callable[[int], int], first: int, stop: int) -> float:
+    """The body of a job of many steps. `step` records a call of `mark`. Gives their seconds."""
+    began = time.monotonic()
+    expect("the steps' results", sum(map(step, range(first, stop))), sum(range(first, stop)))
+    return time.monotonic() - began
 
 
 def expect(what: str, found: object, wanted: object) -> None:

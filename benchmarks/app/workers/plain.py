@@ -4,6 +4,7 @@ import asyncio
 import time
 from datetime import date
 
+from benchmarks.app.saving import save_customer
 from benchmarks.ledger import mark
 from fractor_django import Limit, Work, Worker, worker
 from project.customers.models import Customer
@@ -78,6 +79,13 @@ class Atomic(Worker[int, int]):
     def process(self, work: Work[int]) -> int:
         Customer.objects.create(id=mark(work.input), signup_date=date(2024, 1, 1))
         return work.input
+
+
+class Save(Worker[int, int]):
+    """Loads a model and saves it."""
+
+    def process(self, work: Work[int]) -> int:
+        return save_customer(work.input)
 
 
 class OneKey(NoOp):

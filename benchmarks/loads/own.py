@@ -1,31 +1,35 @@
 """The loads that only our side runs. Those of the wide suite give seconds for each part."""
 
 import io
-import json
-import subprocess
-import sys
+import os
+import random
+import threading
 import time
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from django.core.management import call_command
 from django.db import connection
 from django.db.models import F
 
+from benchmarks import ledger
+from benchmarks.app import workflows
+from benchmarks.app.saving import add_customers
+from benchmarks.app.workers import plain
+from benchmarks.proxy import Proxy
+from benchmarks.row import Figures
+from benchmarks.systems.fractor import System
+from benchmarks.systems.system import CHAIN_LENGTH, expect
+from benchmarks.trial import current
 from fractor_django import Queue
 from fractor_django.models import DeadLetter, WorkItem
 from fractor_django.store.prune import prune as prune_pages
 from project.customers.models import Customer
 
-from . import ledger
-from .app import workers, workflows
-from .loads import warm_up, work_off
-from .systems.fractor import System
-from .systems.system import expect
-from .trial import current
+from .shared import GAP_SECONDS, chain_step, warm_up, work_off
 
 THREADS = 50
-Figures = dict[str, float]
 
 
 def prepare(system: None, size: int) -> Figures:
@@ -39,33 +43,72 @@ def prepare(system: None, size: int) -> Figures:
 
 def cpu(system: System, size: int) -> float:
     """Times the ideal, which is the jobs' CPU time over two cores."""
-    return _backlog(system, workers.Burn, size)["work"] / (size * workers.CPU_SECONDS / 2)
+    return backlog(system, plain.Burn, size)["work"] / (size * plain.CPU_SECONDS / 2)
 
 
-def threads(system: System, size: int, worker: Any = workers.Sleep) -> float:
+def threads(system: System, size: int, worker: Any = plain.Sleep) -> float:
     """Times the ideal, in which every thread always sleeps."""
     system.worker = worker
     system.enqueue_many(range(size))
     seconds = work_off(system, size, f"--threads={THREADS}")
     system.verify(size)
-    return seconds / (-(-size // (2 * THREADS)) * workers.SLEEP_SECONDS)
+    return seconds / (-(-size // (2 * THREADS)) * plain.SLEEP_SECONDS)
 
 
 def coroutines(system: System, size: int) -> float:
     """The same as `threads`, for `async def`."""
-    return threads(system, size, workers.AsyncSleep)
+    return threads(system, size, plain.AsyncSleep)
+
+
+def far_chain(system: System, size: int) -> Figures:
+    """A step of a chain, with the workers 1 ms from PostgreSQL. All their connections count."""
+    chains = size // CHAIN_LENGTH
+    with Proxy(current().url) as proxy:
+        os.environ["DATABASE_URL"] = proxy.url
+        first = warm_up(system)
+        # The first chain makes the children's connections, and prepares statements.
+        chain_step(system, first, 1)
+        before = proxy.round_trips
+        milliseconds = chain_step(system, first + CHAIN_LENGTH, chains)
+        trips = proxy.round_trips - before
+        system.stop()
+    system.verify(first + (chains + 1) * CHAIN_LENGTH)
+    return {"ms": milliseconds, "round trips": trips / (chains * CHAIN_LENGTH)}
+
+
+def web_write(system: System, size: int) -> Figures:
+    """The drain rate while this process inserts a row 40 times a second, and how long one takes."""
+    system.enqueue_many(range(size))
+    gaps, drained = random.Random(0), threading.Event()
+    writes: list[float] = []
+
+    def write() -> None:
+        while not drained.wait(gaps.uniform(*GAP_SECONDS)):
+            writes.append(_time(lambda: add_customers(range(len(writes), len(writes) + 1))))
+
+    with ThreadPoolExecutor(1) as writer:
+        began, writing = system.start(), writer.submit(write)
+        try:
+            seconds = system.finish(size - 1, system.has_finished) - began
+        finally:
+            drained.set()
+        writing.result()
+    system.verify(size)
+    expect("written rows", Customer.objects.count(), len(writes))
+    p99 = sorted(writes)[len(writes) * 99 // 100]
+    return {"jobs/s": size / seconds, "ms a write, p99": 1000 * p99, "writes": len(writes)}
 
 
 def no_ops(system: System, size: int) -> Figures:
     """What the others are compared with."""
-    return _backlog(system, workers.NoOp, size)
+    return backlog(system, plain.NoOp, size)
 
 
 def functions(system: System, size: int) -> Figures:
     """The no-ops as a `@worker` function."""
     # Built off the clock, which the class's `range` does not weigh on either.
     calls = [{"number": number} for number in range(size)]
-    return _through(system, size, lambda: workers.no_op.enqueue_many(calls))
+    return through(system, size, lambda: plain.no_op.enqueue_many(calls))
 
 
 def middleware(system: System, size: int) -> Figures:
@@ -75,46 +118,41 @@ def middleware(system: System, size: int) -> Figures:
 
 def single_no_ops(system: System, size: int) -> Figures:
     """The no-ops, enqueued with a commit each."""
-    return _one_by_one(system, size, workers.NoOp.enqueue)
+    return _one_by_one(system, size, plain.NoOp.enqueue)
 
 
 def single_functions(system: System, size: int) -> Figures:
     """The function's no-ops, enqueued with a commit each."""
-    return _one_by_one(system, size, workers.no_op.enqueue)
+    return _one_by_one(system, size, plain.no_op.enqueue)
 
 
 def atomic(system: System, size: int) -> Figures:
     """Jobs that each insert a row."""
     # On SQLite one that waited for the other process would hold the write lock against it.
-    first, queue = warm_up(system), Queue("default")
-    queue.pause()
-    workers.Atomic.enqueue_many(range(first, first + size))
-    began = time.monotonic()
-    queue.resume()
-    figures = {"work": system.finish(first + size - 1, system.has_finished) - began}
-    system.verify(first + size)
+    figures = {"work": release(system, plain.Atomic, warm_up(system), size)}
     expect("inserted rows", Customer.objects.count(), size)
     return figures
 
 
 def one_key(system: System, size: int) -> Figures:
     """Jobs under one limit."""
-    return _backlog(system, workers.OneKey, size)
+    return backlog(system, plain.OneKey, size)
 
 
 def many_keys(system: System, size: int) -> Figures:
     """Jobs under up to 10,000 limits."""
-    return _backlog(system, workers.ManyKeys, size)
+    return backlog(system, plain.ManyKeys, size)
 
 
 def large_inputs(system: System, size: int) -> Figures:
     """Jobs of 1 MB each."""
-    return _backlog(system, workers.Large, size, ((n, "x" * 10**6) for n in range(size)))
+    return backlog(system, plain.Large, size, ((n, "x" * 10**6) for n in range(size)))
 
 
 def failing(system: System, size: int) -> Figures:
     """Jobs that die, the report of their errors, and their replay."""
-    figures = _through(system, size, lambda: workers.Fail.enqueue_many(range(size)), "dead")
+    system.expects_dead = True
+    figures = through(system, size, lambda: plain.Fail.enqueue_many(range(size)), "dead")
     system.stop()
     figures["fractor_errors"] = _time(lambda: call_command("fractor_errors", stdout=io.StringIO()))
     figures["replay"] = _time(DeadLetter.objects.all().replay)
@@ -125,7 +163,7 @@ def failing(system: System, size: int) -> Figures:
 def runs(system: System, size: int) -> Figures:
     """Runs of three jobs in a row."""
     flows = (workflows.ThreeJobs(first=3 * number) for number in range(size))
-    return _through(system, 3 * size, lambda: workflows.ThreeJobs.enqueue_many(flows))
+    return through(system, 3 * size, lambda: workflows.ThreeJobs.enqueue_many(flows))
 
 
 def stream(system: System, size: int) -> Figures:
@@ -140,7 +178,7 @@ def stream(system: System, size: int) -> Figures:
 
 def tasks_api(system: System, size: int) -> Figures:
     """No-ops through Django's Tasks API, a commit each."""
-    from .app.tasks import no_op
+    from benchmarks.app.tasks import no_op
 
     return _one_by_one(system, size, no_op.enqueue)  # type: ignore[attr-defined]
 
@@ -161,22 +199,6 @@ def prune(system: System, size: int) -> Figures:
     return {"work": seconds * size / count}
 
 
-def customers(system: System, size: int) -> Figures:
-    """`manage.py import_customers`, start-up included. One row in a hundred is rejected."""
-    path = current().path("customers.csv")
-    with path.open("w") as file:
-        file.write("id,name,email,phone,signup_date,country\n")
-        for n in range(1, size + 1):
-            email = f"C{n}@Example.com" if n % 100 else "none"
-            file.write(f"{n}, ada north,{email},555-{n:07},2024-{n % 12 + 1:02}-15,us\n")
-    command = [sys.executable, "manage.py", "import_customers", str(path), "--json"]
-    began = time.monotonic()
-    printed = subprocess.check_output(command)
-    seconds, valid = time.monotonic() - began, size - size // 100
-    expect("loaded rows", (json.loads(printed)["loaded"], Customer.objects.count()), (valid, valid))
-    return {"work": seconds}
-
-
 def start_up(system: System, size: int) -> Figures:
     """From starting `fractor_worker` on a backlog until each process is in its first job."""
     system.enqueue_many(range(size))
@@ -186,17 +208,31 @@ def start_up(system: System, size: int) -> Figures:
     return {"whole": ledger.started_at() - began}
 
 
-def _backlog(system: System, worker: Any, size: int, inputs: Iterable[Any] = ()) -> Figures:
-    return _through(system, size, lambda: worker.enqueue_many(inputs or range(size)))
+def release(system: System, worker: Any, first: int, jobs: int) -> float:
+    """Seconds for running workers to work off a backlog, from the resuming of its queue."""
+    queue = Queue("default")
+    queue.pause()
+    worker.enqueue_many(range(first, first + jobs))
+    began = time.monotonic()
+    queue.resume()
+    seconds = system.finish(first + jobs - 1, system.is_idle) - began
+    system.verify(first + jobs)
+    return seconds
+
+
+def backlog(system: System, worker: Any, size: int, inputs: Iterable[Any] = ()) -> Figures:
+    """Seconds to enqueue the worker's jobs in bulk, and to work them off."""
+    return through(system, size, lambda: worker.enqueue_many(inputs or range(size)))
 
 
 def _one_by_one(system: System, size: int, enqueue: Callable[[int], object]) -> Figures:
-    return _through(system, size, lambda: sum(1 for _ in map(enqueue, range(size))))
+    return through(system, size, lambda: sum(1 for _ in map(enqueue, range(size))))
 
 
-def _through(
+def through(
     system: System, jobs: int, enqueue: Callable[[], object], state: str = "succeeded"
 ) -> Figures:
+    """Seconds for `enqueue`, and for new workers to bring that many jobs to `state`."""
     figures = {"enqueue": _time(enqueue), "work": work_off(system, jobs)}
     system.verify(jobs, state)
     return figures
@@ -209,7 +245,7 @@ def _time(action: Callable[[], object]) -> float:
 
 
 def _add_finished(count: int) -> None:
-    workers.NoOp.enqueue_many(range(count))
+    plain.NoOp.enqueue_many(range(count))
     now = F("created_at")
     WorkItem.objects.filter(state="ready").update(
         state="succeeded", claim=1, started_at=now, finished_at=now, result_json=F("input_json")
