@@ -37,6 +37,7 @@ from .store.items.logs import ClaimLog, write_logs
 from .store.items.record import record
 from .store.items.run_now import skip_next_wait
 from .store.states.outcomes import Claim, Completion, Failed, Outcome, Released, Succeeded
+from .store.steps.events import deliver_overdue
 from .workflow.states import ItemState, RunState
 from .workflow.workflow import Workflow
 
@@ -52,7 +53,8 @@ def drain(
 ) -> int:
     """Run all that is due, and all that follows from it, here. Return how many steps that took.
 
-    `skip_waits` also runs what waits for a delay, a retry, a rate or a breaker. `raise_errors`
+    `skip_waits` also runs what waits for a delay, a retry, a rate or a breaker, ends
+    sleeps, and lets waits for events time out, earliest first. `raise_errors`
     re-raises the first exception that its job does not tolerate, once it is recorded. Work that
     is still not done after `most` steps raises `RuntimeError`.
     """
@@ -118,6 +120,7 @@ def _next_claim(
     while True:
         with _as_if_committed():
             timers.expire()
+            deliver_overdue(all_at_once=True)
             with db.transaction():
                 timers.promote_due(db)
                 ready = [q for q in ready_queues(db, claimant.id) if queues is None or q in queues]
@@ -144,6 +147,7 @@ class _TestExecutor(Executor):
 
     def execute(self, claim: Claim) -> Outcome:
         self.logged, self._log.claim = ClaimLog(claim), claim
+        self._blocks = {each.alias: len(each.atomic_blocks) for each in _in_transactions()}
         try:
             return super().execute(claim)
         finally:
@@ -152,7 +156,7 @@ class _TestExecutor(Executor):
 
     def _call(self, invoker: Invoker, ctx: JobContext, call: Call) -> Outcome | WorkResult[Any]:
         # Outside a test's transaction they would run within the job, and their errors be its own.
-        outcome = None
+        outcome, ctx.test_blocks = None, self._blocks
         try:
             with _as_if_committed(but=self._connections.spared):
                 outcome = super()._call(invoker, ctx, call)

@@ -3,16 +3,18 @@
 import json
 from typing import Any
 
+import msgspec
+
 from fractor_django import ContextError, WorkResult
 from fractor_django.core.context import active_context
 from fractor_django.core.serialization.codec import leniently
 from fractor_django.engine.executor.context import JobContext
 from fractor_django.middleware.tenancy import Reader, tenancy
-from fractor_django.models import WorkflowRun, WorkItem
+from fractor_django.models import Step, WorkflowRun, WorkItem
 from fractor_django.registry import registry
 from fractor_django.store.reads.shared import Reads
 from fractor_django.store.reads.views import RunView, StoredRun
-from fractor_django.store.states.outcomes import Claim
+from fractor_django.store.states.outcomes import Claim, Report
 from fractor_django.workflow.kinds import for_kind
 from fractor_django.workflow.states import ItemState, Kind
 
@@ -75,3 +77,9 @@ def item_result(item: WorkItem) -> WorkResult[Any]:
     result = WorkResult(in_own_schema(item)(leniently, decode, text))
     result.attempt, result.duration = item.failed_attempts + item.crashes + 1, item.duration or 0
     return result
+
+
+def step_error(step: Step) -> WorkResult[Any] | None:
+    if step.error_json is None:
+        return None
+    return msgspec.json.decode(step.error_json, type=Report).as_result()

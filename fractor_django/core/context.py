@@ -1,20 +1,31 @@
 """What a job knows about its attempt and its run."""
 
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextvars import ContextVar
+from datetime import datetime
+from functools import partial
+from inspect import isawaitable, iscoroutinefunction
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Generic, Protocol, overload
 
+from asgiref.sync import sync_to_async
 from typing_extensions import TypeVar
 
 from .exceptions import ContextError
+from .options import Duration
+from .policies.retry import Retry
 from .result import WorkResult
 from .twins import call_blocking
 
 if TYPE_CHECKING:
     from fractor_django.workflow.job import Job
+    from fractor_django.workflow.workflow import Workflow
 
 T = TypeVar("T", default=Any)
+R = TypeVar("R")
+
+#: The default of a step's `returns`: its function's annotation.
+INFERRED: Any = object()
 
 #: How many values `async for` decodes for each trip to the sync thread.
 ASYNC_CHUNK = 100
@@ -113,10 +124,126 @@ class Context(Generic[T]):
     def progress(self, done: float, total: float, message: str = "") -> None:
         """Show how far this attempt has come."""
 
+    def step(
+        self,
+        name: str,
+        function: Callable[..., R],
+        /,
+        *args: Any,
+        retry: Retry | None = None,
+        atomic: bool = False,
+        returns: Any = INFERRED,
+        **kwargs: Any,
+    ) -> R:
+        """Call `function` once and record its result, which later passes get. See `StepFailed`."""
+        return function(*args, **kwargs)
+
+    @overload
+    async def astep(
+        self,
+        name: str,
+        function: Callable[..., Awaitable[R]],
+        /,
+        *args: Any,
+        retry: Retry | None = None,
+        atomic: bool = False,
+        returns: Any = INFERRED,
+        **kwargs: Any,
+    ) -> R: ...
+    @overload
+    async def astep(
+        self,
+        name: str,
+        function: Callable[..., R],
+        /,
+        *args: Any,
+        retry: Retry | None = None,
+        atomic: bool = False,
+        returns: Any = INFERRED,
+        **kwargs: Any,
+    ) -> R: ...
+    async def astep(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        /,
+        *args: Any,
+        retry: Retry | None = None,
+        atomic: bool = False,
+        returns: Any = INFERRED,
+        **kwargs: Any,
+    ) -> Any:
+        """`step`, for async code. A plain function is called in the job's sync thread."""
+        return await call_from_async(partial(function, *args, **kwargs))
+
+    def sleep(self, duration: Duration | datetime, name: str = "sleep") -> None:
+        """Go on after so long, or at that time, and hold no slot meanwhile."""
+        raise _not_durable("sleep")
+
+    @overload
+    def wait_for(
+        self, name: str, type: type[R], timeout: Duration | datetime | None = None
+    ) -> R: ...
+    @overload
+    def wait_for(
+        self, name: str, type: Any = Any, timeout: Duration | datetime | None = None
+    ) -> Any: ...
+    def wait_for(
+        self, name: str, type: Any = Any, timeout: Duration | datetime | None = None
+    ) -> Any:
+        """Take the next event of this name, as `type`. May raise `EventTimeout`."""
+        raise _not_durable("wait_for")
+
+    @overload
+    def run_child(self, name: str, workflow: "Workflow") -> Outputs: ...
+    @overload
+    def run_child(self, name: str, workflow: "Sequence[Workflow]") -> list[Outputs]: ...
+    def run_child(self, name: str, workflow: Any) -> Any:
+        """The outputs of a child run, or of each of a list of them. May raise `StepFailed`."""
+        raise _not_durable("run_child")
+
+    async def asleep(self, duration: Duration | datetime, name: str = "sleep") -> None:
+        """`sleep`, for async code."""
+        raise _not_durable("asleep")
+
+    @overload
+    async def await_for(
+        self, name: str, type: type[R], timeout: Duration | datetime | None = None
+    ) -> R: ...
+    @overload
+    async def await_for(
+        self, name: str, type: Any = Any, timeout: Duration | datetime | None = None
+    ) -> Any: ...
+    async def await_for(
+        self, name: str, type: Any = Any, timeout: Duration | datetime | None = None
+    ) -> Any:
+        """`wait_for`, for async code."""
+        raise _not_durable("await_for")
+
+    @overload
+    async def arun_child(self, name: str, workflow: "Workflow") -> Outputs: ...
+    @overload
+    async def arun_child(self, name: str, workflow: "Sequence[Workflow]") -> list[Outputs]: ...
+    async def arun_child(self, name: str, workflow: Any) -> Any:
+        """`run_child`, for async code."""
+        raise _not_durable("arun_child")
+
     def _outside_workflow(self, name: str) -> ContextError:
         return ContextError(
             f"ctx.{name} exists only in a job of a workflow. A worker on its own has work.input."
         )
+
+
+def _not_durable(call: str) -> ContextError:
+    return ContextError(
+        f"Work in memory is not stored, so it cannot use ctx.{call}. Enqueue it as a durable job."
+    )
+
+
+async def call_from_async(function: Callable[[], Any]) -> Any:
+    """Await an async function, or call a plain one where it can use Django."""
+    value = function() if iscoroutinefunction(function) else await sync_to_async(function)()
+    return await value if isawaitable(value) else value
 
 
 active_context: ContextVar[Context | None] = ContextVar("fractor_context", default=None)

@@ -9,14 +9,18 @@ from functools import partial
 from .backends.connect import database, transact
 from .backends.database import Database, unlocked_page
 from .states.trees import lock_trees
+from .steps.records import delete_steps
 
 PAGE = 2000
 
 # The runs that may go, and whether each may be marked as pruned: a failed run needs all to resume.
 # A child goes on its own only once its parent is pruned, and not while it is that parent's letter.
+# The child of a worker's own item stays for as long as that item may read its outputs again.
 _PRUNABLE = """
     SELECT id, pruned_at IS NULL AND state || '' <> 'failed' FROM fractor_run AS run
-    WHERE id {in_ids} AND finished_at < ? AND (parent_id IS NULL OR (
+    WHERE id {in_ids} AND finished_at < ? AND (parent_id IS NULL AND NOT EXISTS (
+        SELECT 1 FROM fractor_item AS item WHERE item.id = {looked_up:run.parent_item_id}
+          AND item.state || '' NOT IN ('succeeded', 'cancelled')) OR (
         EXISTS (SELECT 1 FROM fractor_run AS parent
                 WHERE parent.id = {looked_up:run.parent_id} AND parent.pruned_at IS NOT NULL)
         AND NOT EXISTS (SELECT 1 FROM fractor_item AS item
@@ -52,6 +56,7 @@ def delete_items(db: Database, item_ids: list[int]) -> int:
     db.execute("DELETE FROM fractor_page WHERE item_id {in_ids}", item_ids)
     db.execute("DELETE FROM fractor_failure WHERE item_id {in_ids}", item_ids)
     db.execute("DELETE FROM fractor_log WHERE item_id {in_ids}", item_ids)
+    delete_steps(db, item_ids)
     return db.execute("DELETE FROM fractor_item WHERE id {in_ids}", item_ids)
 
 
@@ -71,6 +76,7 @@ def _prune_runs(db: Database, ids: list[int], cutoff: float) -> int:
         kept = {top for top, run_id in members if run_id in needed}
         doomed = list({run_id for top, run_id in members if top not in kept})
         db.execute("DELETE FROM fractor_job WHERE run_id {in_ids}", doomed)
+        db.execute("DELETE FROM fractor_event WHERE run_id {in_ids}", doomed)
         count += db.execute("DELETE FROM fractor_run WHERE id {in_ids}", doomed)
         marked = _mark_pruned(db, {run_id for run_id in kept if runs[run_id]})
         # The children of the marked runs can go now, and some may be on this page.

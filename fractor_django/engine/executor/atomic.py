@@ -1,12 +1,19 @@
 """The transaction in which one atomic attempt commits its writes with its result."""
 
 from collections.abc import Callable
-from contextlib import ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Self
 
-from fractor_django.store.backends.connect import database
+from fractor_django.store.backends.connect import database, sqlstate_of
 from fractor_django.store.items import attempts
 from fractor_django.store.states.outcomes import Claim
+
+_SERIALIZATION_FAILURE = "40001"
+
+
+def lost_a_conflict(error: Exception) -> bool:
+    """Under SERIALIZABLE, the engine's own last statement makes unrelated jobs conflict."""
+    return sqlstate_of(error) == _SERIALIZATION_FAILURE
 
 
 class AtomicAttempt:
@@ -32,8 +39,12 @@ class AtomicAttempt:
 
     def mark(self, result_json: str, settings_changed: bool) -> None:
         """Write the result. Raise if the claim is stale or the job broke the transaction."""
-        with self._db.as_connected() if settings_changed else nullcontext():
+        with self.as_engine(settings_changed):
             attempts.commit_result(self._db, self._claim, result_json)
+
+    def as_engine(self, settings_changed: bool) -> AbstractContextManager[None]:
+        """Wraps the store's statements, which a role that the job has set may not be allowed."""
+        return self._db.as_connected() if settings_changed else nullcontext()
 
     def take_callbacks(self) -> list[Callable[[], object]]:
         """Take over the job's `on_commit` callbacks: Django would skip those after an error."""

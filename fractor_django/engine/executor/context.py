@@ -6,7 +6,7 @@ from hashlib import blake2b
 from time import monotonic
 from typing import Any, get_origin
 
-from fractor_django.core.context import Context, Failures, Outputs
+from fractor_django.core.context import Failures, Outputs
 from fractor_django.core.exceptions import ContextError
 from fractor_django.core.result import WorkResult
 from fractor_django.core.serialization.codec import check_fields, codec_for
@@ -22,12 +22,13 @@ from fractor_django.workflow.job_spec import Calls, JobSpec
 
 from .log_capture import slot_log
 from .snoozing import Snoozer
+from .steps.context import RecordingContext
 
 # A job may ask in a tight loop; the database is asked, or told, at most this often.
 POLL_SECONDS = 0.1
 
 
-class JobContext(Context):
+class JobContext(RecordingContext):
     """The context of one claim. It reads the item's row and its run only when asked."""
 
     _asked_at = _told_at = 0.0
@@ -43,7 +44,8 @@ class JobContext(Context):
 
     @property
     def attempt(self) -> int:  # type: ignore[override]
-        return self.claim.failed_attempts + self.claim.crashes + 1
+        counted = (self.journal and self._running_step) or self.claim
+        return counted.failed_attempts + self.claim.crashes + 1
 
     @property
     def run_id(self) -> int | None:  # type: ignore[override]
@@ -101,11 +103,16 @@ class JobContext(Context):
             self._asked_at = monotonic()
         return self._cancelled
 
-    @cached_property
+    @property
     def idempotency_key(self) -> str:
+        if step := self._running_step:
+            return _digest(self._item_key, self.claim.kind, str(step.key[1]), step.key[2])
+        return self._item_key
+
+    @cached_property
+    def _item_key(self) -> str:
         # `created_at` tells apart items of two databases, such as staging and production.
-        parts = (self.claim.id, self._read("created_at"), self._read("revision"))
-        return blake2b(repr(parts).encode(), digest_size=16).hexdigest()
+        return _digest(self.claim.id, self._read("created_at"), self._read("revision"))
 
     @cached_property
     def last_checkpoint(self) -> Any:
@@ -217,3 +224,7 @@ class JobContext(Context):
         # In an atomic job nobody could see the write before the end, and a failure would undo it.
         if not self.spec.atomic:
             off_loop(lambda: attempts.write_column(database(), self.claim, column, text))
+
+
+def _digest(*parts: object) -> str:
+    return blake2b(repr(parts).encode(), digest_size=16).hexdigest()

@@ -18,11 +18,12 @@ from fractor_django.engine.retry_decision import decide_retry
 from fractor_django.middleware.chain import chain
 from fractor_django.models import WorkItem
 from fractor_django.registry import registry
-from fractor_django.store.backends.connect import database, sqlstate_of
+from fractor_django.store.backends.connect import database
 from fractor_django.store.limits.admission import encode_limits
 from fractor_django.store.reads.shared import Reads
 from fractor_django.store.reads.views import RunView, StoredRun
 from fractor_django.store.states.outcomes import (
+    UNSTORABLE,
     Claim,
     Failed,
     Keyed,
@@ -33,16 +34,17 @@ from fractor_django.store.states.outcomes import (
 from fractor_django.workflow.job_spec import JobSpec
 from fractor_django.workflow.kinds import for_kind
 
-from .atomic import AtomicAttempt
+from .atomic import AtomicAttempt, lost_a_conflict
 from .calls import Call
 from .context import JobContext
 from .failing import FailureHandler
-from .invoker import UNSTORABLE, Invoker
+from .invoker import Invoker
 from .local_breaker import LocalBreaker
 from .snoozing import Snoozer
+from .steps.failures import ending_for
+from .steps.journal import Ending
 from .wrapping import Attempt, MiddlewareRunner
 
-_SERIALIZATION_FAILURE = "40001"
 _NOTHING_YET = ("", "", None, None)
 
 
@@ -145,6 +147,8 @@ class Executor:
             signals.item_started.send_robust(WorkItem, **facts, attempt=ctx.attempt)
         outcome = self._call(invoker, ctx, call)
         if not isinstance(outcome, WorkResult):
+            if ctx.journal is not None and ctx.journal.ending:
+                return self._ended(invoker, ctx, ctx.journal.ending)
             return outcome
         return self._failed(invoker, ctx, outcome, own_work=outcome.error_code != UNSTORABLE)
 
@@ -190,8 +194,7 @@ class Executor:
                 callbacks = [] if nested else transaction.take_callbacks()
                 transaction.commit()
         except Exception as error:
-            # Under SERIALIZABLE, the engine's own last statement makes unrelated jobs conflict.
-            if sqlstate_of(error) == _SERIALIZATION_FAILURE:
+            if lost_a_conflict(error):
                 return self._snoozer.for_conflict(ctx.claim, error)
             return raised(error)
         outcome = self._ended_transactions(outcome)
@@ -234,7 +237,16 @@ class Executor:
         own_work: bool,
         began: bool = True,
     ) -> Outcome:
-        outcome = self.failures.handle(ctx, result, own_work, began)
+        ending = ctx.journal and (ctx.journal.ending or ending_for(ctx.journal, result))
+        return self._ended(invoker, ctx, ending or Ending(None, result, own_work, began))
+
+    def _ended(self, invoker: Invoker, ctx: JobContext, ending: Ending) -> Outcome:
+        outcome, result, own_work, began = ending
+        if result is None:
+            assert outcome is not None
+            return outcome
+        decided = outcome if isinstance(outcome, Failed) else None
+        outcome = self.failures.handle(ctx, result, own_work, began, decided)
         if isinstance(outcome, Failed):
             invoker.on_error(ctx, result)
         return outcome

@@ -26,16 +26,26 @@ class FailureHandler:
         self.last: WorkResult[Any] | None = None
 
     def handle(
-        self, ctx: JobContext, result: WorkResult[Any], own_work: bool, began: bool = True
+        self,
+        ctx: JobContext,
+        result: WorkResult[Any],
+        own_work: bool,
+        began: bool = True,
+        decided: Failed | None = None,
     ) -> Outcome:
-        """`own_work` is true for an error of the job itself, and `began` once that was called."""
+        """`own_work` is true for an error of the job itself, and `began` once that was called.
+
+        A step's error comes `decided`, by the step's own attempts.
+        """
         if isinstance(result.error, Superseded):
             return Released(started=True)
         ctx.failure = result
-        if snoozed := self.snoozer.snooze(ctx.claim, result, began):
+        if not decided and (snoozed := self.snoozer.snooze(ctx.claim, result, began)):
             return snoozed
-        result.attempt, self.last = ctx.attempt, result
-        if isinstance(result.error, UnknownField):
+        result.attempt, self.last = (decided and decided.step_attempt) or ctx.attempt, result
+        if decided:
+            failed = decided
+        elif isinstance(result.error, UnknownField):
             result.error_code = "unknown_field"
             failed = Failed(describe(result), "Deploy code that takes it, then replay it.")
         else:

@@ -12,15 +12,13 @@ from fractor_django.core.loggers import job_logger
 from fractor_django.core.result import WorkResult
 from fractor_django.core.work import Work
 from fractor_django.pool.isolation.slot import Isolation, WorkerState
-from fractor_django.store.states.outcomes import Succeeded
+from fractor_django.store.states.outcomes import UNSTORABLE, Succeeded
 from fractor_django.workflow.job_spec import JobSpec
 
 from .calls import PREPARE, Call
 from .context import JobContext
 from .output_buffer import OutputBuffer
 
-#: The error code of a result that cannot be stored: a bug in the job, and no fault of its input.
-UNSTORABLE = "unstorable_result"
 _NO_RESULT = Succeeded("null")
 
 

@@ -12,7 +12,15 @@ from opentelemetry.trace import Link, Span, SpanKind, StatusCode
 from fractor_django.core.exceptions import RetryLater
 from fractor_django.core.result import text_of
 
-from .tracer import Enqueue, Headers, RecordedFailure, Tracer, attempt_attributes, tolerating_errors
+from .tracer import (
+    Enqueue,
+    Headers,
+    RecordedFailure,
+    StepTrace,
+    Tracer,
+    attempt_attributes,
+    tolerating_errors,
+)
 
 if TYPE_CHECKING:
     from fractor_django.engine.executor.context import JobContext
@@ -22,8 +30,7 @@ if TYPE_CHECKING:
 class OpenTelemetry(Tracer):
     """Gives each enqueue a producer span, and each attempt a consumer span under that one.
 
-    The consumer span is current throughout the attempt. So a span for a part of it, such as a
-    step, is `_current(_tracer().start_span(name))`, and needs nothing captured.
+    The consumer span is current throughout the attempt, so the span of a step is its child.
     """
 
     def headers(self) -> Headers:
@@ -62,6 +69,14 @@ class OpenTelemetry(Tracer):
                     _note_report(span, ctx.failed.report)
         finally:
             context.detach(token)
+
+    @contextmanager
+    def trace_step(self, step: StepTrace) -> Iterator[None]:
+        span = _tracer().start_span(f"step {step.name}", attributes=step.attributes())
+        with _current(span):
+            yield
+            if step.error and not isinstance(step.error, RetryLater):
+                _note_exception(span, step.error)
 
     def report_unseen(self, failure: RecordedFailure, headers: Headers) -> None:
         began = time_ns() - int(failure.duration * 1e9)

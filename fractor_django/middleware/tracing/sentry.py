@@ -1,7 +1,7 @@
 """Sentry's trace for each attempt, and its event for each dead letter."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 import sentry_sdk
@@ -11,12 +11,13 @@ from sentry_sdk.utils import event_from_exception
 
 from fractor_django.registry import registry
 
-from .sentry_spans import continue_trace, process_span, publish_span
+from .sentry_spans import continue_trace, inner_span, process_span
 from .tracer import (
     FAILURE_LOGGER,
     Enqueue,
     Headers,
     RecordedFailure,
+    StepTrace,
     Tracer,
     attempt_attributes,
     shielded,
@@ -51,7 +52,7 @@ class Sentry(Tracer):
         with ExitStack() as stack:
             if enqueue.scheduled:
                 stack.enter_context(_supervisors_scope({}))
-            stack.enter_context(publish_span(enqueue.name, enqueue.attributes))
+            stack.enter_context(inner_span("queue.publish", enqueue.name, enqueue.attributes))
             yield
 
     @contextmanager
@@ -69,6 +70,9 @@ class Sentry(Tracer):
                     _capture(ctx.name, failed, ctx.failure.error)
                 # An empty note says that the project's filters have dropped the event.
                 self.leave_note(ctx, envelopes[0].serialize() if envelopes else b"")
+
+    def trace_step(self, step: StepTrace) -> AbstractContextManager[None]:
+        return inner_span("queue.step", step.name, step.attributes, lambda: bool(step.error))
 
     def deliver(self, note: bytes, failure: RecordedFailure) -> None:
         if note and _is_reported(failure) and (transport := sentry_sdk.get_client().transport):

@@ -49,21 +49,30 @@ def process_span(
 
 
 @contextmanager
-def publish_span(name: str, attributes: Callable[[], Attributes]) -> Iterator[None]:
-    """A span for an enqueue, if that is part of a span."""
+def inner_span(
+    operation: str,
+    name: str,
+    attributes: Callable[[], Attributes],
+    has_failed: Callable[[], bool] = bool,
+) -> Iterator[None]:
+    """A span for an enqueue or a step, if that is part of a span."""
     if _streams():
         if _sdk.traces.get_current_span() is None:
             yield
             return
-        with _sdk.traces.start_span(name=name, attributes=_identity("queue.publish")) as span:
+        with _sdk.traces.start_span(name=name, attributes=_identity(operation)) as span:
             yield
             span.set_attributes(attributes())
+            if has_failed():
+                span.status = "error"
     elif _sdk.get_current_span() is None:
         yield
     else:
-        with _sdk.start_span(op="queue.publish", name=name, origin=_ORIGIN) as span:
+        with _sdk.start_span(op=operation, name=name, origin=_ORIGIN) as span:
             yield
             _set_data(span, attributes())
+            if has_failed():
+                span.set_status("internal_error")
 
 
 def _streams() -> bool:

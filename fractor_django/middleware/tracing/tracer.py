@@ -45,6 +45,21 @@ class Enqueue:
         return _attributes("send", self.name, self.queue, self.item_id, self.run_id, results)
 
 
+@dataclass
+class StepTrace:
+    """One attempt at a step. It has its error once the attempt has ended."""
+
+    name: str
+    #: How many steps of this name came before it in its job.
+    number: int
+    attempt: int
+    error: BaseException | None = None
+
+    def attributes(self) -> Attributes:
+        facts: Attributes = {"name": self.name, "number": self.number, "attempt": self.attempt}
+        return {f"fractor.step.{key}": value for key, value in facts.items()}
+
+
 @dataclass(frozen=True)
 class RecordedFailure:
     """A failed attempt whose record has committed."""
@@ -77,6 +92,10 @@ class Tracer(Middleware):
 
     def trace_attempt(self, ctx: "JobContext", headers: Headers) -> AbstractContextManager[object]:
         """It sees no exception: `ctx` says how the attempt has ended."""
+        raise NotImplementedError
+
+    def trace_step(self, step: StepTrace) -> AbstractContextManager[object]:
+        """Wraps a step whose function is called. One that is read from its record has no span."""
         raise NotImplementedError
 
     def deliver(self, note: bytes, failure: RecordedFailure) -> None:

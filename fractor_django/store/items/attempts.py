@@ -3,15 +3,14 @@
 from collections.abc import Iterable
 from typing import Any
 
-from fractor_django.store.backends.database import RUNNING_UNINDEXED, Database
+from fractor_django.store.backends.database import Database
 from fractor_django.store.reads.sequences import query
 from fractor_django.store.reads.shared import own_or_small
-from fractor_django.store.states.outcomes import Claim
+from fractor_django.store.states.outcomes import OWN_ROW, Claim
 
 from .enqueue import in_pages
 
 PAGE_VALUES = 1000
-_OWN_ROW = f"id = ? AND claim = ? AND {RUNNING_UNINDEXED}"
 
 
 class Superseded(Exception):
@@ -27,7 +26,7 @@ def read_column(own: int, item_ids: list[int], column: str) -> dict[int, Any]:
 
 def write_column(db: Database, claim: Claim, column: str, text: str) -> None:
     db.execute(
-        f"UPDATE fractor_item SET {column} = ? WHERE {_OWN_ROW}",
+        f"UPDATE fractor_item SET {column} = ? WHERE {OWN_ROW}",
         text,
         claim.id,
         claim.fencing_token,
@@ -36,7 +35,7 @@ def write_column(db: Database, claim: Claim, column: str, text: str) -> None:
 
 def is_cancelled(db: Database, claim: Claim) -> bool:
     """A claim that has been superseded counts as cancelled: nobody wants its result."""
-    sql = f"SELECT cancelling FROM fractor_item WHERE {_OWN_ROW}"
+    sql = f"SELECT cancelling FROM fractor_item WHERE {OWN_ROW}"
     return bool(db.value(sql, claim.id, claim.fencing_token) != 0)
 
 
@@ -45,14 +44,14 @@ def write_pages(db: Database, claim: Claim, values: Iterable[str]) -> None:
     # Even this claim may have left pages, if another item's crash made it start again.
     db.execute(
         f"""DELETE FROM fractor_page WHERE item_id = ? AND claim <= ?
-            AND EXISTS (SELECT 1 FROM fractor_item WHERE {_OWN_ROW} AND NOT committed)""",
+            AND EXISTS (SELECT 1 FROM fractor_item WHERE {OWN_ROW} AND NOT committed)""",
         *(claim.id, claim.fencing_token, claim.id, claim.fencing_token),
     )
     first = 0
     for page in in_pages(zip(values), PAGE_VALUES):
         if not db.execute(
             f"""INSERT INTO fractor_page (item_id, claim, first, size, lines)
-                SELECT id, claim, ?, ?, ? FROM fractor_item WHERE {_OWN_ROW}""",
+                SELECT id, claim, ?, ?, ? FROM fractor_item WHERE {OWN_ROW}""",
             *(first, len(page), "\n".join([row[0] for row in page]), claim.id, claim.fencing_token),
         ):
             raise Superseded
@@ -67,7 +66,7 @@ def commit_result(db: Database, claim: Claim, result_json: str) -> None:
     own_cancel = claim.id in (db.cancelled_in_attempt or ())
     if not db.execute(
         f"""UPDATE fractor_item SET committed = true, result_json = ?
-            WHERE {_OWN_ROW} AND NOT committed AND (cancelling = 0 OR ?){{often}}""",
+            WHERE {OWN_ROW} AND NOT committed AND (cancelling = 0 OR ?){{often}}""",
         *(result_json, claim.id, claim.fencing_token, own_cancel),
     ):
         raise Superseded

@@ -9,6 +9,7 @@ from time import monotonic
 from typing import NamedTuple
 
 from fractor_django.core.loggers import logger
+from fractor_django.core.steps import StepKind
 from fractor_django.registry import registry
 from fractor_django.store.backends.database import RUNNING_UNINDEXED, Database
 from fractor_django.store.limits import admission
@@ -27,10 +28,12 @@ from fractor_django.store.states.outcomes import (
     Snoozed,
     Spawned,
     Succeeded,
+    Suspended,
 )
 from fractor_django.store.states.transitions import Move, move, succeed
+from fractor_django.store.steps.waits import can_go_on
 from fractor_django.workflow.kinds import for_kind
-from fractor_django.workflow.states import BlockReason, ItemState, Kind, Transition
+from fractor_django.workflow.states import BlockReason, ItemState, Kind, SnoozeReason, Transition
 
 from .tracing import trace_failure
 
@@ -48,13 +51,18 @@ class _Changes(NamedTuple):
     rescues: int | None = None
     queue: str | None = None
     priority: int | None = None
+    until: float | None = None
 
 
 _COLUMNS = {
     name: f"coalesce(r.{name}, fractor_item.{name})"
     for name in ("kind", "failed_attempts", "crashes", "rescues", "queue", "priority")
 } | {
-    "due_at": "coalesce({now} + r.wait, due_at)",
+    "due_at": "coalesce(r.until, {now} + r.wait, due_at)",
+    # A job that has come as far as a wait has started in time.
+    "expires_at": """CASE WHEN r.next IN ('ready', 'scheduled')
+                           AND coalesce(r.snooze, '') NOT IN ('sleep', 'event')
+                          THEN expires_at END""",
     "limits_json": "nullif(coalesce(r.limits, limits_json), '')",
     "child_run_id": "r.child",
     "snoozed_for": "nullif(coalesce(r.snooze, snoozed_for), '')",
@@ -114,10 +122,11 @@ def _record_others(
         if not isinstance(outcome, Released):
             settlement.attempted(claim.job_id, started=not isinstance(outcome, Keyed))
     children = _start_children(settlement, [e for e in counted if e.claim.id not in cancelled])
+    resumed = can_go_on(db, counted)
     moves = [
         Move(each.claim, ItemState.CANCELLED, values=_Changes())
         if each.claim.id in cancelled
-        else _next_move(each, children.get(each.claim.id))
+        else _next_move(each, children.get(each.claim.id), each.claim.id in resumed)
         for each in counted
     ]
     move(settlement, Transition.END_ATTEMPT, moves, **_COLUMNS)
@@ -130,16 +139,18 @@ def _record_others(
 
 def _failed_attempt(completion: Completion, outcome: Failed, decision: str) -> FailedAttempt:
     claim, took = completion.claim, completion.duration
-    attempt = claim.failed_attempts + claim.crashes + 1
+    attempt = outcome.step_attempt or claim.failed_attempts + claim.crashes + 1
     return FailedAttempt(claim.id, claim.name, claim.queue, attempt, took, decision, outcome.report)
 
 
-def _next_move(completion: Completion, child_id: int | None) -> Move:
+def _next_move(completion: Completion, child_id: int | None, resumed: bool) -> Move:
     claim, outcome, failure = completion.claim, completion.outcome, None
     match outcome:
         case Spawned():
             changes = _Changes(child=child_id)
             return Move(claim, ItemState.BLOCKED, BlockReason.CHILD_RUN, values=changes)
+        case Suspended():
+            return _suspension(claim, outcome, resumed)
         case Released():
             changes = _Changes(snooze=None, rescues=claim.rescues + outcome.rescued)
         case Keyed():
@@ -148,7 +159,9 @@ def _next_move(completion: Completion, child_id: int | None) -> Move:
             changes = _Changes(outcome.wait, outcome.reason)
         case Failed():
             failure = _failed_attempt(completion, outcome, outcome.decision)
-            failed = claim.failed_attempts + (not outcome.crashed)
+            # A step that is tried again has used one of its own attempts, and none of the job's.
+            is_free = outcome.crashed or (outcome.step_attempt and outcome.wait is not None)
+            failed = claim.failed_attempts + (not is_free)
             crashes = claim.crashes + outcome.crashed
             changes = _Changes(outcome.wait, failed_attempts=failed, crashes=crashes)
             if outcome.falls_back:
@@ -158,6 +171,17 @@ def _next_move(completion: Completion, child_id: int | None) -> Move:
                 return Move(claim, ItemState.DEAD, None, failure, outcome.tolerated, changes)
     state = ItemState.SCHEDULED if changes.wait else ItemState.READY
     return Move(claim, state, failure=failure, values=changes)
+
+
+def _suspension(claim: Claim, outcome: Suspended, resumed: bool) -> Move:
+    is_sleep = outcome.kind is StepKind.SLEEP
+    snooze = SnoozeReason.SLEEP if is_sleep else SnoozeReason.EVENT
+    if resumed:
+        return Move(claim, ItemState.READY, values=_Changes(0, snooze))
+    if outcome.until is not None:
+        return Move(claim, ItemState.SCHEDULED, values=_Changes(snooze=snooze, until=outcome.until))
+    reason = BlockReason.EVENT if outcome.kind is StepKind.EVENT else BlockReason.CHILDREN
+    return Move(claim, ItemState.BLOCKED, reason, values=_Changes())
 
 
 def _to_fallback(claim: Claim) -> _Changes:

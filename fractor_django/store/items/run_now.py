@@ -5,12 +5,19 @@ from collections.abc import Collection
 from fractor_django.models import blocked
 from fractor_django.store.backends.database import Database
 from fractor_django.store.states.transitions import move_where
-from fractor_django.workflow.states import Transition
+from fractor_django.store.steps.waits import end_timer
+from fractor_django.workflow.states import SnoozeReason, Transition
 
 
 def run_now(db: Database, item_id: int) -> bool:
-    """Make an item ready, if it is scheduled. Limits and paused queues still apply to it."""
-    return move_where(db, Transition.FALL_DUE, "id = ?", item_id, due_at="{now}") > 0
+    """Make an item ready, if it is scheduled. Limits and paused queues still apply to it.
+
+    This ends a sleep. A wait for an event is left alone, as its timeout would be a wrong answer.
+    """
+    where = "id = ? AND coalesce(snoozed_for, '') <> 'event'"
+    if readied := move_where(db, Transition.FALL_DUE, where, item_id, due_at="{now}") > 0:
+        end_timer(db, item_id)
+    return readied
 
 
 def skip_next_wait(db: Database, queues: Collection[str] | None) -> bool:
@@ -33,9 +40,26 @@ def skip_next_wait(db: Database, queues: Collection[str] | None) -> bool:
     if lifted:
         db.execute("UPDATE fractor_limit SET check_at = 0 WHERE key {in_texts}", keys)
         return True
-    first = f"""id = (SELECT id FROM fractor_item WHERE state = 'scheduled' AND {scope}
-                      ORDER BY due_at, id LIMIT 1)"""
-    expiry = "CASE WHEN expires_at <= due_at THEN {now} ELSE expires_at END"
-    return bool(
-        move_where(db, Transition.FALL_DUE, first, *parameters, due_at="{now}", expires_at=expiry)
-    )
+    scheduled = f"state = 'scheduled' AND {scope}"
+    for item_id, snooze, skipped in db.rows(
+        f"""SELECT id, snoozed_for, due_at - {{now}} FROM fractor_item WHERE {scheduled}
+            ORDER BY due_at, id LIMIT 1""",
+        *parameters,
+    ):
+        expiry = "CASE WHEN expires_at <= due_at THEN {now} ELSE expires_at END"
+        move_where(db, Transition.FALL_DUE, "id = ?", item_id, due_at="{now}", expires_at=expiry)
+        if snooze in (SnoozeReason.SLEEP, SnoozeReason.EVENT):
+            end_timer(db, item_id)
+            # That time passes for the others too, or a loop of short sleeps would keep them out.
+            db.execute(
+                f"""UPDATE fractor_item SET due_at = due_at - ?, expires_at = expires_at - ?
+                    WHERE {scheduled}""",
+                *(skipped, skipped, *parameters),
+            )
+            db.execute(
+                f"""UPDATE fractor_step SET due_at = due_at - ? WHERE state = 'waiting'
+                    AND item_id IN (SELECT id FROM fractor_item WHERE {scheduled})""",
+                *(skipped, *parameters),
+            )
+        return True
+    return False

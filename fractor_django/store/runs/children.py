@@ -54,19 +54,28 @@ def _wait_again(locked: LockedRuns, child: RunRow, item: ItemRow) -> None:
             parent.jobs[reader].stale = True
 
 
-def _cause(child: RunRow, item_name: str) -> tuple[Report, bool]:
-    """The child's failure as its parent's error, and whether the parent's map tolerates it."""
-    failures = [letter.failure for letter in _first_letters(child.id)]
-    spec = registry.specs.get(item_name)
-    tolerate = spec.tolerate if spec else None
-    report = Report(
+def report_of_child(run_id: int, name: str, state: str) -> Report:
+    """The end of a child run that has not succeeded, as its parent's error."""
+    if state == RunState.CANCELLED:
+        category, severity = ErrorCategory.UNKNOWN.value, Severity.ERROR.value
+        message = f"{name} #{run_id} was cancelled."
+        return Report(category, severity, "child_cancelled", "WorkflowFailed", message)
+    failures = [letter.failure for letter in _first_letters(run_id)]
+    return Report(
         failures[0].error_category if failures else ErrorCategory.UNKNOWN.value,
         failures[0].error_severity if failures else Severity.ERROR.value,
         "child_failed",
         "WorkflowFailed",
-        f"{child.name} #{child.id} failed"
+        f"{name} #{run_id} failed"
         + (f" in {failures[0].name}: {failures[0]}"[:2000] if failures else "."),
     )
+
+
+def _cause(child: RunRow, item_name: str) -> tuple[Report, bool]:
+    """The child's failure as its parent's error, and whether the parent's map tolerates it."""
+    report = report_of_child(child.id, child.name, child.state)
+    spec = registry.specs.get(item_name)
+    tolerate = spec.tolerate if spec else None
     causes = _root_causes(child.id) if tolerate else []
     return report, bool(tolerate and causes and all(map(tolerate.covers, causes)))
 

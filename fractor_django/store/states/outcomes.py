@@ -1,9 +1,13 @@
 """A claim on a work item, and the ways in which it can end."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
+from fractor_django.core.result import WorkResult
+from fractor_django.core.steps import StepKind
+from fractor_django.models import Failure
+from fractor_django.store.backends.database import RUNNING_UNINDEXED
 from fractor_django.store.columns import if_small, select_list
 from fractor_django.workflow.states import SnoozeReason
 
@@ -30,6 +34,10 @@ class Claim(NamedTuple):
 
 
 CLAIM_COLUMNS = select_list(Claim, fencing_token="claim", input_json=if_small("input_json"))
+#: The condition that a claim still stands, given its id and its fencing token.
+OWN_ROW = f"id = ? AND claim = ? AND {RUNNING_UNINDEXED}"
+#: The error code of a result that cannot be stored: a bug in the job, and no fault of its input.
+UNSTORABLE = "unstorable_result"
 
 
 class Report(msgspec.Struct, frozen=True):
@@ -43,6 +51,22 @@ class Report(msgspec.Struct, frozen=True):
     context_json: str = "{}"
     traceback: str | None = None
     place: str = ""
+
+    def as_result(self) -> WorkResult[Any]:
+        """The error as it would be read from its row of failures."""
+        result = Failure(
+            error_category=self.category,
+            error_severity=self.severity,
+            error_code=self.code,
+            error_class=self.error_class,
+            error_message=self.message,
+            context_json=self.context_json,
+            traceback=self.traceback,
+            attempt=1,
+            duration=0.0,
+        ).as_result()
+        result.raised = self.error_class is not None
+        return result
 
 
 # `gc=False` saves time: a success is made for each item, and is never part of a cycle.
@@ -65,6 +89,8 @@ class Failed(msgspec.Struct, frozen=True, tag=1, array_like=True):
     tolerated: bool = False
     #: What each tracer in the child has left for its twin in the supervisor, by its name.
     notes: dict[str, bytes] | None = None
+    #: Where a step has failed: which of its own attempts that was.
+    step_attempt: int = 0
 
 
 #: The decision on a failure that came after an atomic job's commit.
@@ -99,6 +125,15 @@ class Spawned(msgspec.Struct, frozen=True, tag=5, array_like=True):
     arguments_json: str
 
 
+class Suspended(msgspec.Struct, frozen=True, tag=6, array_like=True):
+    """The outcome of a job that waits, at the cost of no attempt, for what a record names."""
+
+    kind: StepKind
+    name: str
+    #: When the wait ends by itself, on the database's clock.
+    until: float | None
+
+
 class Plan(msgspec.Struct, frozen=True):
     """The result of a job's plan item. The elements are in its pages."""
 
@@ -106,7 +141,7 @@ class Plan(msgspec.Struct, frozen=True):
     serial: bool = False
 
 
-Outcome = Succeeded | Failed | Snoozed | Released | Keyed | Spawned
+Outcome = Succeeded | Failed | Snoozed | Released | Keyed | Spawned | Suspended
 
 
 class Completion(NamedTuple):

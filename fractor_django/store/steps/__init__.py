@@ -1,0 +1,1 @@
+"""The records of steps and waits, and the events that end those waits."""
