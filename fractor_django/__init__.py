@@ -26,6 +26,7 @@ from .core.progress import Progress
 from .core.queue import Queue
 from .core.result import WorkResult
 from .core.serialization.registration import register_type
+from .core.steps import AlreadyFinished, EventTimeout, StepFailed
 from .core.work import Priority, Work
 from .core.worker import Worker
 from .memory.aggregator import ResultAggregator
@@ -41,6 +42,7 @@ from .workflow.tolerate import Tolerate
 from .workflow.workflow import Workflow
 
 __all__ = [
+    "AlreadyFinished",
     "Breaker",
     "BusinessError",
     "Context",
@@ -50,6 +52,7 @@ __all__ = [
     "DefinitionError",
     "ErrorCategory",
     "ErrorReporter",
+    "EventTimeout",
     "Interrupted",
     "ItemState",
     "Job",
@@ -72,6 +75,7 @@ __all__ = [
     "RetryLater",
     "RunState",
     "Severity",
+    "StepFailed",
     "Supervisor",
     "Tolerate",
     "Work",

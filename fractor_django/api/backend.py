@@ -1,6 +1,16 @@
 """What `core.backend.backend()` returns."""
 
-from . import enqueue, inline, operating, poller, queue, reading, request_connections, waiting
+from . import (
+    enqueue,
+    events,
+    inline,
+    operating,
+    poller,
+    queue,
+    reading,
+    request_connections,
+    waiting,
+)
 
 
 class Backend:
@@ -18,6 +28,8 @@ class Backend:
     item_input = staticmethod(reading.item_input)
     item_result = staticmethod(reading.item_result)
     run_view = staticmethod(reading.run_view)
+    step_error = staticmethod(reading.step_error)
+    send = staticmethod(events.send)
 
     cancel_items = staticmethod(operating.cancel_items)
     cancel_run = staticmethod(operating.cancel_run)

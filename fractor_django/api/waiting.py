@@ -23,8 +23,8 @@ LONGEST_PAUSE = 0.05
 STARVED_SECONDS = 2.0
 _STARVED = (
     "%s #%d holds a slot while it waits for %s, which no slot has taken. If every slot waits so, "
-    "they wait for ever. This version has no ctx.run_child to wait without a slot: make them jobs "
-    "of a workflow, or give the awaited work's queue a pool of its own."
+    "they wait for ever. To wait without a slot, make the work a workflow and start it with "
+    "ctx.run_child. Or give the awaited work's queue a pool of its own."
 )
 
 

@@ -71,7 +71,7 @@ def function_signature(function: Callable[..., Any]) -> Signature:
     )
     return Signature(
         input=_known(next(iter(get_args(_argument_hint(function))), Any)),
-        output=element_type(returned) if yields else _value_type(returned),
+        output=element_type(returned) if yields else value_type(returned),
         yields=yields,
         is_async=inspect.iscoroutinefunction(plain) or inspect.isasyncgenfunction(plain),
     )
@@ -102,7 +102,7 @@ def _argument_hint(method: Callable[..., Any]) -> Any:
     return hints(method).get(names[1], Any) if len(names) > 1 else Any
 
 
-def _value_type(returned: Any) -> Any:
+def value_type(returned: Any) -> Any:
     """Drop the `WorkResult` wrapper from a return annotation."""
     members = get_args(returned) if get_origin(returned) in (Union, UnionType) else (returned,)
     values = [

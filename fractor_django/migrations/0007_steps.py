@@ -1,6 +1,7 @@
 import django.db.models.deletion
-import fractor_django.models.fields
 from django.db import migrations, models
+
+import fractor_django.models.fields
 
 
 class Migration(migrations.Migration):

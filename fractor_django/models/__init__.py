@@ -9,6 +9,7 @@ from .operations import QueueState, SupervisorState
 from .page import Feed, Page
 from .run import JobRun, WorkflowRun
 from .sections import ErrorGroup, Overview, WorkflowDefinition
+from .step import Event, Step
 from .submission import Submission
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "AttemptFigure",
     "DeadLetter",
     "ErrorGroup",
+    "Event",
     "Failure",
     "FailureFigure",
     "Feed",
@@ -25,6 +27,7 @@ __all__ = [
     "Overview",
     "Page",
     "QueueState",
+    "Step",
     "Submission",
     "SupervisorState",
     "WorkItem",

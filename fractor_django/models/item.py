@@ -25,6 +25,7 @@ from .failure import Failure
 from .fields import InstantField, KeyField, choices, link, partial_index
 from .log import read_logs
 from .routing import EngineModel, EngineQuerySet
+from .step import HasSteps, waiting_for_event
 
 _UNCHANGED: Any = object()
 
@@ -52,6 +53,11 @@ class WorkItemQuerySet(EngineQuerySet["WorkItem"]):
 
     acancel = twin(cancel)
 
+    def waiting_for_event(self) -> Self:
+        """Those that are in `ctx.wait_for`, the longest waiting first."""
+        waiting: Self = waiting_for_event(self)
+        return waiting
+
 
 class AttemptQuerySet(EngineQuerySet[Failure]):
     """An item's failures. They are few, so they also read like a list, as a run's failures do."""
@@ -65,7 +71,7 @@ class AttemptQuerySet(EngineQuerySet[Failure]):
     __hash__ = EngineQuerySet.__hash__
 
 
-class WorkItem(EngineModel, Generic[ResultT]):
+class WorkItem(EngineModel, HasSteps, Generic[ResultT]):
     """One call of a worker or a job: its input, its state and its result."""
 
     name = KeyField()

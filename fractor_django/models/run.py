@@ -21,6 +21,7 @@ from fractor_django.workflow.states import RUN_ENDS, ItemState, JobState, Phase,
 from .fields import InstantField, KeyField, choices, link, partial_index
 from .item import DeadLetter, WorkItem
 from .routing import EngineModel, EngineQuerySet
+from .step import TakesEvents
 
 T = TypeVar("T")
 
@@ -89,7 +90,7 @@ class JobRun(EngineModel):
         return self.succeeded + self.dead + self.discarded + self.cancelled
 
 
-class WorkflowRun(EngineModel):
+class WorkflowRun(EngineModel, TakesEvents):
     """One run of a workflow. It keeps the graph that it started with."""
 
     name = KeyField()
@@ -117,6 +118,7 @@ class WorkflowRun(EngineModel):
 
     #: False where `enqueue` found an unfinished twin with the same `unique_key`.
     created = True
+    event_target = "run"
 
     class Meta(EngineModel.Meta):
         db_table = "fractor_run"
@@ -127,6 +129,9 @@ class WorkflowRun(EngineModel):
             models.Index(name="fractor_run_by_state", fields=["state", "id"]),
             partial_index("fractor_run_root", "root", Q(root__isnull=False)),
             partial_index("fractor_run_parent", "parent", Q(parent__isnull=False)),
+            partial_index(
+                "fractor_run_of_item", "parent_item finished_at", Q(parent_item__isnull=False)
+            ),
         ]
         constraints = [
             models.UniqueConstraint(

@@ -117,7 +117,8 @@ def has_work(db: Database, claimant: Claimant, queues: Collection[str] | None) -
         "state = 'running'",
         blocked.FOR_LIMIT,
         """state = 'scheduled' AND (due_at <= {now}
-               OR (claim > 0 AND coalesce(snoozed_for, '') NOT IN ('deploy', 'migration')))""",
+               OR (claim > 0 AND coalesce(snoozed_for, '')
+                   NOT IN ('deploy', 'migration', 'sleep', 'event')))""",
     )
     # One statement, so that work which moves between these states is not missed.
     tests = (

@@ -41,6 +41,7 @@ class Transition(Enum):
 
     FALL_DUE = "scheduled", "ready"
     UNBLOCK = "blocked", "ready"
+    WAKE = "scheduled blocked", "ready"  # by the event that it waits for
     HOLD_BACK = "ready", "blocked"
     CLAIM = "ready", "running"
     UNCLAIM = "running", "ready blocked"  # within the transaction that claimed it
@@ -65,6 +66,8 @@ class BlockReason(StrEnum):
     LIMIT = "limit"  # room in the limit whose key is in `held_by`
     CHILD_RUN = "child_run"
     ATTEMPTS = "attempts"  # a hook: the end of the attempts that a cancel has left running
+    EVENT = "event"  # `ctx.wait_for` with no timeout
+    CHILDREN = "children"  # `ctx.run_child`
 
 
 class Phase(StrEnum):
@@ -93,6 +96,8 @@ class SnoozeReason(StrEnum):
     DATABASE = "database"  # the attempt could not connect
     MIGRATION = "migration"  # a table or column was missing while migrations were pending
     DEPLOY = "deploy"  # the input has a field that the code lacks
+    SLEEP = "sleep"
+    EVENT = "event"  # `ctx.wait_for` with a timeout
 
 
 RUN_ENDS = frozenset({RunState.SUCCEEDED, RunState.FAILED, RunState.CANCELLED})

@@ -212,6 +212,21 @@ def codec_for(annotation: Any) -> Codec:
     return Codec(annotation)
 
 
+def encode_untyped(value: Any, what: str) -> str:
+    """The JSON of a value whose reader alone knows its type."""
+    if not isinstance(value, dict | list | tuple | set | frozenset):
+        return codec_for(value.__class__).encode(value, what)
+    try:
+        data = to_json(value)
+    except RecursionError:
+        raise _too_deep(what) from None
+    except Exception as error:
+        problem = find_mismatch(value, to_json) or error
+        raise PayloadError(f"{what} cannot be stored: {problem}.") from None
+    _check_limits(data, what)
+    return data.decode()
+
+
 def refuse_fields(what: str, owner: str, paths: Iterable[str]) -> None:
     """Raise `UnknownField`, unless the value is decoded `leniently`."""
     if decoding.get() != "lenient":

@@ -17,6 +17,7 @@ from fractor_django.store import prune
 from fractor_django.store.backends.connect import database, giving_way, transact
 from fractor_django.store.items import timers
 from fractor_django.store.runs import hooks
+from fractor_django.store.steps.events import deliver_overdue
 
 from .error_log import RETRY_SECONDS, ErrorLog
 from .registration import Registration
@@ -77,6 +78,7 @@ def maintenance_thread(registration: Registration) -> MaintenanceThread:
     duties = [
         Duty("rescue lost work", 0.5, partial(rescue, registration)),
         Duty("expire work", 0.5, timers.expire),
+        Duty("deliver events", 1, deliver_overdue),
         Duty("end work whose code is gone", 5, partial(bury_unknown, registration)),
         # A supervisor of 0.1.0 records the attempts that a hook waits for, but releases no hook.
         Duty("release hooks", 60, lambda: transact(hooks.release_hooks)),

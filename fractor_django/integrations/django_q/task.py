@@ -22,6 +22,7 @@ from fractor_django import RetryLater, Work, Worker, WorkResult, current_context
 from fractor_django.api.placement import DEFAULT_QUEUE
 from fractor_django.conf import config
 from fractor_django.core.attempts.runner import raised
+from fractor_django.core.steps import Suspension
 from fractor_django.core.text import storable
 from fractor_django.engine.executor.context import JobContext
 from fractor_django.engine.retry_decision import decide_retry
@@ -144,7 +145,7 @@ def _execute(
         if task["save"]:
             # django-q2's saving only logs a result that it cannot store.
             pickle.dumps(task["result"])
-    except (RetryLater, Superseded):
+    except (RetryLater, Superseded, Suspension):
         raise
     except BaseException as error:
         failure = raised(error)

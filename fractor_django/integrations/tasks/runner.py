@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 from fractor_django import RetryLater, Work, Worker, WorkResult, current_context
 from fractor_django.core.attempts.runner import raised
+from fractor_django.core.steps import Suspension
 from fractor_django.engine.executor.context import JobContext
 from fractor_django.engine.retry_decision import decide_retry
 from fractor_django.models import WorkItem
@@ -35,7 +36,7 @@ class RunTask(Worker[Call, Any]):
         try:
             value = as_stored(task.call(*context, *call.args, **call.kwargs))
             text = ctx.spec.output_codec.encode(value, f"The result of {call.task}")
-        except (RetryLater, Superseded):
+        except (RetryLater, Superseded, Suspension):
             raise
         except BaseException as error:
             failure = _failure(error)

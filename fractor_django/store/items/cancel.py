@@ -6,6 +6,8 @@ from fractor_django.store.backends.database import Database
 from fractor_django.store.runs import fanout
 from fractor_django.store.runs.settle import Settlement
 from fractor_django.store.states.transitions import UNFINISHED, WAITING, Move, lock_items, move
+from fractor_django.store.states.trees import lock_trees
+from fractor_django.store.steps.waits import unfinished_children
 from fractor_django.workflow.states import RUN_ENDS, ItemState, Transition
 
 PAGE = 5000
@@ -16,7 +18,12 @@ _CANCELLED_CHILDREN = """SELECT id FROM fractor_run
 
 
 def runs_of(db: Database, item_ids: list[int]) -> list[int | None]:
-    return db.column("SELECT DISTINCT run_id FROM fractor_item WHERE id {in_ids}", item_ids)
+    """The runs to lock before these items: their own, and the children of those that have none."""
+    return db.column(
+        """SELECT run_id FROM fractor_item WHERE id {in_ids}
+           UNION SELECT id FROM fractor_run WHERE parent_item_id {in_ids} AND root_id IS NULL""",
+        *(item_ids, item_ids),
+    )
 
 
 def cancel_items(
@@ -90,6 +97,8 @@ def _cancel(settlement: Settlement, ids: list[int], states: str, kill: bool, cod
         )
     if db.cancelled_in_attempt is not None:
         db.cancelled_in_attempt.update(each.id for each in items)
-    if children := [each.child_run_id for each in items if each.child_run_id]:
+    if children := unfinished_children(db, [each.id for each in items]):
+        # The children of a worker's own item are the roots of their trees.
+        lock_trees(db, children)
         _cancel_runs(settlement, children, kill, code)
     return len(items)

@@ -16,6 +16,7 @@ from fractor_django.store.states.discard import (
     with_descendants,
 )
 from fractor_django.store.states.transitions import ItemRow, Move, move
+from fractor_django.store.steps.records import replay_steps
 from fractor_django.workflow.reading import needed_by_rerun
 from fractor_django.workflow.states import (
     RUN_ENDS,
@@ -142,6 +143,7 @@ def _requeue(settlement: Settlement, letters: list[ItemRow], input_json: str | N
         else:
             moves.append(Move(letter, ItemState.READY, values=place))
     abandon(settlement, [each.child_run_id for each in letters if each.child_run_id])
+    replay_steps(settlement.db, [each.id for each in letters])
     move(
         settlement,
         Transition.REPLAY,

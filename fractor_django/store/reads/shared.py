@@ -29,17 +29,18 @@ def own_or_small(key: str, *texts: str) -> str:
 class Reads:
     """A chunk's cache of reads. It is only for what does not change while an item is claimed."""
 
-    def __init__(self, claims: Sequence[tuple[Any, ...]] = ()) -> None:
+    def __init__(self, claims: Sequence[tuple[Any, ...]] = (), run_ids: Sequence[int] = ()) -> None:
         #: The time spent on reads for the whole chunk, since the owner last reset this.
         self.shared_seconds = 0.0
-        self._claims = claims
+        self._claims, self._run_ids = claims, run_ids
         self._found: dict[Hashable, dict[int, Any]] = {}
 
     def of_item(self, load: Loader[T], item_id: int, *arguments: Hashable) -> T:
         return self._read(load, item_id, (claim[_ITEM] for claim in self._claims), arguments)
 
     def of_run(self, load: Loader[T], run_id: int, *arguments: Hashable) -> T:
-        return self._read(load, run_id, (claim[_RUN] for claim in self._claims), arguments)
+        others = self._run_ids or (claim[_RUN] for claim in self._claims)
+        return self._read(load, run_id, others, arguments)
 
     def _read(
         self, load: Loader[T], own: int, others: Iterable[int], arguments: tuple[Hashable, ...]

@@ -256,6 +256,12 @@ class RunView:
         return self.read(lambda: leniently(decode, text) if self._lenient else decode(text))
 
 
+def outputs_of_runs(run_ids: list[int]) -> list[Any]:
+    """The outputs of each of these runs. What is asked of one is read for them all."""
+    reads = Reads(run_ids=run_ids)
+    return [RunView(StoredRun.load(run_id, reads), reads=reads).output for run_id in run_ids]
+
+
 class _Outputs(Mapping[Any, Any]):
     """The outputs of a run's finished jobs. A child run's output is one of these."""
 

@@ -14,6 +14,7 @@ from fractor_django.store.backends.database import Database
 from fractor_django.store.states.insert import NewItem, insert_all
 from fractor_django.store.states.outcomes import Plan
 from fractor_django.store.states.trees import LockedRuns, RunRow, save_jobs
+from fractor_django.store.steps.waits import wake_parents
 from fractor_django.workflow.advance import Changes, advance
 from fractor_django.workflow.graph import Node
 from fractor_django.workflow.reading import made_stale
@@ -68,6 +69,7 @@ class Settlement(LockedRuns):
                 self._settle(self.runs[run_id])
         save_jobs(self.db, self.runs.values())
         self._save_runs()
+        wake_parents(self.db, (self.runs[run_id] for run_id in self._new_states))
         insert_all(self.db, self._new_items)
         if self._hooks_may_wait:
             release_hooks(self.db, self.runs.values())
