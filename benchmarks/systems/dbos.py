@@ -2,6 +2,7 @@
 
 import os
 import signal
+from typing import Any
 
 import sqlalchemy
 from dbos import DBOS, DBOSClient
@@ -36,6 +37,9 @@ class System(StepRacer):
         DBOS.destroy()
         self._client = DBOSClient(system_database_url=_URL)
         self._engine = sqlalchemy.create_engine(_URL, isolation_level="AUTOCOMMIT")
+        if current().on_sqlite:
+            # As the other systems have. It stays with the file, and each commit is still synced.
+            self._value("PRAGMA journal_mode = WAL")
 
     def commands(self) -> list[list[str]]:
         return [["-m", __name__]] * current().processes
@@ -54,8 +58,11 @@ class System(StepRacer):
 
     def _count(self, rows: str) -> int:
         schema = "" if current().on_sqlite else "dbos."
+        return int(self._value(f"SELECT count(*) FROM {schema}{rows}"))
+
+    def _value(self, sql: str) -> Any:
         with self._engine.connect() as connection:
-            return int(connection.exec_driver_sql(f"SELECT count(*) FROM {schema}{rows}").scalar())
+            return connection.exec_driver_sql(sql).scalar()
 
 
 def _launch() -> None:
