@@ -19,6 +19,7 @@ from .core.exceptions import (
 from .core.function import worker
 from .core.log_entry import LogEntry
 from .core.middleware import Middleware
+from .core.policies.batch import Batch
 from .core.policies.cron import Cron
 from .core.policies.limit import Breaker, Limit
 from .core.policies.retry import Retry
@@ -43,6 +44,7 @@ from .workflow.workflow import Workflow
 
 __all__ = [
     "AlreadyFinished",
+    "Batch",
     "Breaker",
     "BusinessError",
     "Context",

@@ -13,7 +13,7 @@ from django.utils.module_loading import autodiscover_modules
 from .core.exceptions import DefinitionError
 from .core.function import worker_class, wrapped_worker
 from .core.options import checked_name
-from .core.worker import Worker
+from .core.worker import Worker, takes_batches
 from .workflow.definition import Definition, define, jobs_of
 from .workflow.graph import Graph
 from .workflow.job_spec import JobSpec, former_names, worker_spec
@@ -190,7 +190,9 @@ def _is_concrete(value: Any) -> bool:
         return False
     if issubclass(value, Workflow):
         return bool(jobs_of(value))
-    return issubclass(value, Worker) and value.process is not Worker.process
+    return issubclass(value, Worker) and (
+        value.process is not Worker.process or takes_batches(value)
+    )
 
 
 def _own(cls: type, option: str) -> Any:

@@ -1,6 +1,6 @@
 """For your own tests: work the queues in this process, and see what was enqueued."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import Context
 from time import monotonic
@@ -33,10 +33,11 @@ from .registry import registry
 from .store.backends.connect import database
 from .store.items import timers
 from .store.items.claim import Claimant, claim, ready_queues
+from .store.items.gather import start_gathered
 from .store.items.logs import ClaimLog, write_logs
 from .store.items.record import record
 from .store.items.run_now import skip_next_wait
-from .store.states.outcomes import Claim, Completion, Failed, Outcome, Released, Succeeded
+from .store.states.outcomes import Claim, Failed, Outcome, Released, Succeeded, completions_of
 from .store.steps.events import deliver_overdue
 from .workflow.states import ItemState, RunState
 from .workflow.workflow import Workflow
@@ -73,15 +74,15 @@ def drain(
             executor.failures.last, began = None, monotonic()
             with _as_if_committed():
                 outcome = _execute(executor, taken)
-            completion = Completion(taken, outcome, monotonic() - began, monotonic())
+            completions = completions_of(taken, outcome, monotonic() - began, monotonic())
             with _as_if_committed(), database().transaction():
-                record(database(), [completion], registration.claimant.id)
+                record(database(), completions, registration.claimant.id)
                 write_logs(database(), [executor.logged] if executor.logged.count else [])
             _reraise(executor, outcome, raise_errors)
             steps += not isinstance(outcome, Released)
             if steps > most:
                 raise RuntimeError(
-                    f"drain() has taken over {most:,} steps, the last for {taken.name}. "
+                    f"drain() has taken over {most:,} steps, the last for {taken[0].name}. "
                     "If that work does end, pass a larger most=."
                 )
         bound_dead_letters()
@@ -115,7 +116,8 @@ def assert_enqueued(
 
 def _next_claim(
     claimant: Claimant, queues: Collection[str] | None, skip_waits: bool
-) -> Claim | None:
+) -> list[Claim] | None:
+    """The claims of the next attempt, which are several for a batch."""
     db = database()
     while True:
         with _as_if_committed():
@@ -130,10 +132,10 @@ def _next_claim(
                     if claimed.unsettled:
                         record(db, [], claimant.id, claimed.unsettled)
                     if claimed.claims:
-                        return claimed.claims[0]
+                        return claimed.every_claim
                     if claimed.set_aside or len(claimant.foreign) > foreign:
                         continue
-                if not (skip_waits and skip_next_wait(db, queues)):
+                if not start_gathered(db) and not (skip_waits and skip_next_wait(db, queues)):
                     return None
 
 
@@ -145,11 +147,11 @@ class _TestExecutor(Executor):
         self._log = AttemptLog(lambda line, dropped: self.logged.add(line, dropped))
         super().__init__(DjangoIsolation(capturing(Context(), self._log)), patient=patient)
 
-    def execute(self, claim: Claim) -> Outcome:
+    def execute(self, claim: Claim, followers: Sequence[Claim] = ()) -> Outcome:
         self.logged, self._log.claim = ClaimLog(claim), claim
         self._blocks = {each.alias: len(each.atomic_blocks) for each in _in_transactions()}
         try:
-            return super().execute(claim)
+            return super().execute(claim, followers)
         finally:
             self._log.claim = None
             self._log.end()
@@ -167,14 +169,14 @@ class _TestExecutor(Executor):
         return outcome
 
 
-def _execute(executor: Executor, taken: Claim) -> Outcome:
+def _execute(executor: Executor, taken: list[Claim]) -> Outcome:
     """A savepoint keeps a job's failed query from breaking the test's transaction."""
     outcome, undone = None, False
     try:
         with ExitStack() as savepoints:
             for connection in _in_transactions():
                 savepoints.enter_context(transaction.atomic(connection.alias))
-            outcome = executor.execute(taken)
+            outcome = executor.execute(taken[0], taken[1:])
             executor.end_batch()
             undone = any(connection.needs_rollback for connection in _in_transactions())
     except DatabaseError:
@@ -183,7 +185,7 @@ def _execute(executor: Executor, taken: Claim) -> Outcome:
     assert outcome is not None
     if undone and isinstance(outcome, Succeeded):
         raise TransactionManagementError(
-            f"{taken.name} caught a database error. In a test's transaction that undoes all its "
+            f"{taken[0].name} caught a database error. In a test's transaction that undoes all its "
             "writes. Put `with transaction.atomic():` around that query, or use a "
             "TransactionTestCase."
         )

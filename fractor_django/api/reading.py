@@ -1,6 +1,7 @@
 """Reads the typed values of work items and runs."""
 
 import json
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -15,6 +16,7 @@ from fractor_django.registry import registry
 from fractor_django.store.reads.shared import Reads
 from fractor_django.store.reads.views import RunView, StoredRun
 from fractor_django.store.states.outcomes import Claim, Report
+from fractor_django.store.states.packing import load_packed
 from fractor_django.workflow.kinds import for_kind
 from fractor_django.workflow.states import ItemState, Kind
 
@@ -49,9 +51,8 @@ def _input(item: WorkItem) -> Any:
     # A dead letter's input is read to be corrected. Read leniently, it would lose unknown fields.
     lenient = item.state != ItemState.DEAD
     if (text := item.input_json) is not None:
-        if spec is None:
-            return json.loads(text)
-        return leniently(spec.decode_input, text) if lenient else spec.decode_input(text)
+        decode = _per_element(item, spec.decode_input if spec else json.loads)
+        return leniently(decode, text) if lenient else decode(text)
     if spec is None or item.run_id is None or not for_kind(spec, item.kind).has_input:
         return None
     # A job outside a map stores no input: it is worked out from its run.
@@ -73,7 +74,7 @@ def item_result(item: WorkItem) -> WorkResult[Any]:
     spec, text = registry.specs.get(item.name), item.result_json or "null"
     # What a job yields is in its run's output, and not on the item.
     typed = spec and item.kind != Kind.PLAN and not (spec.job and spec.signature.yields)
-    decode = spec.decode_output if spec and typed else json.loads
+    decode = _per_element(item, spec.decode_output if spec and typed else json.loads)
     result = WorkResult(in_own_schema(item)(leniently, decode, text))
     result.attempt, result.duration = item.failed_attempts + item.crashes + 1, item.duration or 0
     return result
@@ -83,3 +84,10 @@ def step_error(step: Step) -> WorkResult[Any] | None:
     if step.error_json is None:
         return None
     return msgspec.json.decode(step.error_json, type=Report).as_result()
+
+
+def _per_element(item: WorkItem, decode: Callable[[str], Any]) -> Callable[[str], Any]:
+    """An item that holds a batch gives a list."""
+    if item.kind != Kind.BATCH:
+        return decode
+    return lambda text: list(map(decode, load_packed(text).texts))

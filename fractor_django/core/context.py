@@ -114,6 +114,11 @@ class Context(Generic[T]):
         raise ContextError("Work in memory is not stored, so it has no idempotency_key.")
 
     @property
+    def idempotency_keys(self) -> list[str]:
+        """In `process_batch`: the `idempotency_key` of each work."""
+        return [self.idempotency_key]
+
+    @property
     def last_checkpoint(self) -> Any:
         """What an earlier attempt last gave to `checkpoint`, or `None`."""
         return None

@@ -28,6 +28,7 @@ from .exceptions import DefinitionError
 from .misspelt_options import EXAMPLES, meant_option
 from .options import Duration
 from .parameters import Parameters
+from .policies.batch import Batch
 from .policies.cron import Cron
 from .policies.limit import Limits
 from .policies.retry import Retry
@@ -57,6 +58,7 @@ class WorkerOptions(TypedDict, total=False):
     timeout: Duration | None
     limit: Limits | None
     atomic: bool
+    batch: Batch | int | None
     schedules: Sequence[Cron]
     upgrade: Callable[[Any], Any]
 

@@ -35,6 +35,7 @@ _ELSEWHERE = {
     "timeout": ("time_limit", "soft_time_limit", "job_timeout"),
     "limit": ("rate_limit", "concurrency", "max_concurrency"),
     "queue": ("queue_name",),
+    "batch": ("batch_size", "flush_every"),
     "schedules": ("cron", "crontab", "run_every"),
 }
 _OPTION_FOR = {name: option for option, names in _ELSEWHERE.items() for name in (option, *names)}
@@ -50,6 +51,7 @@ EXAMPLES = {
     "timeout": "timeout = <seconds>",
     "limit": "limit = Limit(...)",
     "atomic": "atomic = True",
+    "batch": "batch = Batch(size=...)",
     "schedules": "schedules = [Cron(...)]",
 }
 

@@ -6,14 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, reduce
 from operator import or_
-from types import UnionType
+from types import NoneType, UnionType
 from typing import Any, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
 from .exceptions import DefinitionError
 from .parameters import Parameters
 from .result import WorkResult
 from .work import Work
-from .worker import Worker
+from .worker import Worker, takes_batches
 
 _STREAMS = (abc.Iterator, abc.Generator, abc.AsyncIterator, abc.AsyncGenerator)
 
@@ -43,12 +43,14 @@ def _worker_signature(worker: type[Worker[Any, Any]]) -> Signature:
         parameters = Parameters(function, hints(function))
         return replace(function_signature(function), input=parameters.given, parameters=parameters)
     declared_input, declared_output = _parameters(worker, Worker) or (Any, Any)
-    annotation = _argument_hint(worker.process)
+    annotation, own = _argument_hint(worker.process), function_signature(worker.process)
+    if takes_batches(worker):
+        annotation = element_type(_argument_hint(worker.process_batch))
+        own = _batch_signature(worker.process_batch)
     work_class = get_origin(annotation) or annotation
     if not (isinstance(work_class, type) and issubclass(work_class, Work)):
         work_class = annotation = Work
     annotated_input = (_parameters(annotation, Work) or (Any,))[0]
-    own = function_signature(worker.process)
     if own.yields and get_origin(declared_output) in (*_STREAMS, abc.Iterable):
         declared_output = element_type(declared_output)
     return Signature(
@@ -75,6 +77,18 @@ def function_signature(function: Callable[..., Any]) -> Signature:
         yields=yields,
         is_async=inspect.iscoroutinefunction(plain) or inspect.isasyncgenfunction(plain),
     )
+
+
+def _batch_signature(process_batch: Callable[..., Any]) -> Signature:
+    """The signature for one of its works."""
+    own = function_signature(process_batch)
+    if own.yields:
+        raise DefinitionError(
+            f"{process_batch.__qualname__} yields. Return a list with a result for each work."
+        )
+    members = get_args(own.output) if get_origin(own.output) in (Union, UnionType) else [own.output]
+    results = [None if each is NoneType else element_type(each) for each in members]
+    return replace(own, output=value_type(reduce(or_, [each or NoneType for each in results])))
 
 
 def element_type(collection: Any) -> Any:

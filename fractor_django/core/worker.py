@@ -7,6 +7,7 @@ from typing_extensions import TypeVar
 
 from .backend import BatchOptions, EnqueueOptions, backend
 from .options import Duration
+from .policies.batch import Batch
 from .policies.cron import Cron
 from .policies.limit import Limits
 from .policies.retry import Retry
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 InputT = TypeVar("InputT", default=Any)
 OutputT = TypeVar("OutputT", default=Any)
 YieldT = TypeVar("YieldT", covariant=True)
+_Results = Sequence[YieldT | WorkResult[YieldT]] | None
 
 
 class _Yielding(Protocol[YieldT]):
@@ -50,6 +52,8 @@ class Worker(Generic[InputT, OutputT]):
     limit: ClassVar[Limits | None] = None
     #: Whether its writes to the queue's database commit with its outcome, exactly once.
     atomic: ClassVar[bool] = False
+    #: How many works share one attempt: one call of `process_batch`, or a loop over `process`.
+    batch: ClassVar[Batch | int | None] = None
     #: When supervisors enqueue it by themselves.
     schedules: ClassVar[Sequence[Cron]] = ()
 
@@ -64,6 +68,12 @@ class Worker(Generic[InputT, OutputT]):
     ):
         """Return a value or a `WorkResult`, yield values, or raise. May be `async def`."""
         raise NotImplementedError(f"{type(self).__name__} must define process(self, work).")
+
+    def process_batch(
+        self, works: list[Work[InputT]]
+    ) -> _Results[OutputT] | Awaitable[_Results[OutputT]]:
+        """With `batch`, define this to take several works at once. Return a result for each."""
+        raise NotImplementedError
 
     def close(self) -> Awaitable[None] | None:
         """Called when the slot ends. Release what `__init__` took."""
@@ -113,3 +123,9 @@ class Worker(Generic[InputT, OutputT]):
     async def aenqueue_many(cls, inputs: Iterable[InputT], **options: Unpack[BatchOptions]) -> int:
         """`enqueue_many`, for async code."""
         return await call_blocking(cls.enqueue_many, inputs, **options)
+
+
+def takes_batches(worker: type[Worker[Any, Any]]) -> bool:
+    """Whether it is called through `process_batch`. Without `batch`, that name is its own."""
+    has_own = worker.process_batch is not Worker.process_batch
+    return has_own and (worker.batch is not None or worker.process is Worker.process)

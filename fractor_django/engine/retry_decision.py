@@ -3,18 +3,21 @@
 import json
 import os
 import sysconfig
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from traceback import walk_tb
 from typing import Any
 
 import fractor_django
+from fractor_django.core.loggers import job_logger
 from fractor_django.core.options import MAX_NAME_LENGTH
-from fractor_django.core.policies.retry import DURABLE_DEFAULT, next_attempt
+from fractor_django.core.policies.retry import DURABLE_DEFAULT, next_attempt, splits_batch
 from fractor_django.core.result import WorkResult, text_of
-from fractor_django.core.text import storable
-from fractor_django.store.states.outcomes import Claim, Failed, Report
+from fractor_django.core.text import printable, storable
+from fractor_django.registry import registry
+from fractor_django.store.states.outcomes import Claim, Failed, Report, Split
 from fractor_django.workflow.job_spec import JobSpec
 from fractor_django.workflow.kinds import for_kind
+from fractor_django.workflow.states import Kind
 
 MAX_MESSAGE = 4_000
 MAX_TRACEBACK = 32_000
@@ -48,6 +51,26 @@ def decide_retry(
         return Failed(report, why, 0, crashed=crashed, falls_back=True)
     tolerated = bool(spec.tolerate and spec.tolerate.covers(result))
     return Failed(report, why, crashed=crashed, tolerated=tolerated)
+
+
+def is_split(spec: JobSpec | None, failed: Failed, result: WorkResult[Any]) -> bool:
+    retry, is_final = (spec and spec.retry) or DURABLE_DEFAULT, failed.wait is None
+    covered = retry.covers(result)
+    return splits_batch(retry, result, covered, failed.crashed, is_final or failed.falls_back)
+
+
+def split(claims: Sequence[Claim], failed: Failed) -> Split:
+    first, message = claims[0], printable(failed.report.message)
+    job_logger.info("The batch of %s #%d failed, and is split: %s", first.name, first.id, message)
+    return Split(len(claims))
+
+
+def after_loss(claims: Sequence[Claim], result: WorkResult[Any], crashed: bool) -> Failed | Split:
+    """The outcome of an attempt whose process or supervisor is gone."""
+    spec = registry.specs.get((first := claims[0]).name)
+    failed = decide_retry(spec, first, result, crashed=crashed)
+    is_shared = len(claims) > 1 or first.kind == Kind.BATCH
+    return split(claims, failed) if is_shared and is_split(spec, failed, result) else failed
 
 
 def describe(result: WorkResult[Any]) -> Report:

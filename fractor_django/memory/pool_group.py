@@ -83,7 +83,7 @@ class PoolGroup:
         """Read new work and send it to the pools, then wait for an event."""
         waits = [self._intake.read()]
         for runner in self._runners:
-            runner.fill_pool()
+            runner.fill_pool(self._continuous or not self._intake.exhausted)
             waits.append(runner.poll_timeout())
         if self._continuous or not self.done:
             self.wait(min((wait for wait in waits if wait is not None), default=None))
@@ -101,7 +101,7 @@ class PoolGroup:
     def withdraw_unstarted(self) -> None:
         """Take back from the pools every item that has not started."""
         for runner in self._runners:
-            for item in runner.pool.withdraw():
+            for item in runner.withdraw():
                 runner.waiting.add(item)
 
     def collect(self) -> list[Item]:

@@ -18,9 +18,9 @@ from .aggregator import ResultAggregator
 from .intake.inputs import Intake, Pending
 from .intake.routing import Destination
 from .pool_group import PoolGroup, Status
+from .runtime.batch_runner import runner_for
 from .runtime.callbacks import Callbacks
 from .runtime.item import Item
-from .runtime.pool_runner import PoolRunner
 from .worker_pool import WorkerPool
 
 CallbackT = TypeVar("CallbackT", bound=Callable[[WorkResult[Any]], object])
@@ -46,7 +46,7 @@ class Supervisor:
         self.results = ResultAggregator()
         #: The work that a run which was cut short left without a result. Add it to resume.
         self.pending = Pending()
-        runners = [PoolRunner(spec) for spec in specs]
+        runners = [runner_for(spec) for spec in specs]
         self._intake = Intake(runners)
         self._group = PoolGroup(runners, self._intake, continuous)
         self._on_result, self._on_error = Callbacks(), Callbacks()

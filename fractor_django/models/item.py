@@ -86,6 +86,11 @@ class WorkItem(EngineModel, HasSteps, Generic[ResultT]):
     position = KeyField(null=True)
     each_index = models.BigIntegerField(null=True)
 
+    # How many elements an item of the kind `batch` holds: see `store/states/packing.py`.
+    batch_size = models.IntegerField(null=True)
+    # The largest batch that the item may join, since one with it in failed.
+    batch_limit = models.IntegerField(null=True)
+
     created_at = InstantField()
     # When the item becomes ready, or became so.
     due_at = InstantField()
@@ -162,6 +167,7 @@ class WorkItem(EngineModel, HasSteps, Generic[ResultT]):
             partial_index("fractor_item_in_line", "job state position", _FOR_TURN),
             partial_index("fractor_item_parked", "job state", _FOR_LIMIT_OR_CHILD),
             partial_index("fractor_item_blocked", "job blocked_for", _FOR_OTHER_REASON),
+            partial_index("fractor_item_batches", "queue state", Q(batch_size__isnull=False)),
             partial_index("fractor_item_of_run", "run", Q(run__isnull=False)),
         ]
         constraints = [

@@ -74,7 +74,10 @@ def backlogs(db: Database, queues: list[str], most: int | None) -> dict[str, Bac
                     (SELECT count(*) FROM (SELECT 1 FROM fractor_item
                         WHERE {_NOT_READY} AND queue = r.name
                         ORDER BY state LIMIT ?) AS counted),
-                    (SELECT coalesce(sum(size), 0) FROM fractor_feed WHERE queue = r.name),
+                    (SELECT coalesce(sum(size), 0) FROM fractor_feed WHERE queue = r.name)
+                    + (SELECT coalesce(sum(batch_size - 1), 0) FROM fractor_item
+                       {{index: fractor_item_batches}} WHERE batch_size IS NOT NULL
+                       AND queue = r.name AND state IN ('scheduled', 'blocked', 'ready')),
                     {_AGES}
                 FROM {{rows: name text}} AS r""",
             *(most, most, [(name,) for name in queues]),

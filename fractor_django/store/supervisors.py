@@ -116,7 +116,7 @@ def has_work(db: Database, claimant: Claimant, queues: Collection[str] | None) -
         "state = 'ready' AND (expires_at IS NULL OR expires_at > {now} OR run_id IS NOT NULL)",
         "state = 'running'",
         blocked.FOR_LIMIT,
-        """state = 'scheduled' AND (due_at <= {now}
+        """state = 'scheduled' AND (due_at <= {now} OR snoozed_for = 'batch'
                OR (claim > 0 AND coalesce(snoozed_for, '')
                    NOT IN ('deploy', 'migration', 'sleep', 'event')))""",
     )

@@ -29,6 +29,9 @@ class Node(msgspec.Struct, frozen=True, omit_defaults=True):
     priority: int | None = None
     #: Whether the job runs again by itself once a replay has made it stale.
     refresh: bool = False
+    #: How many elements one work item may hold, and whether a batch waits to be filled.
+    batch: int = 0
+    batch_waits: bool = False
 
     @property
     def streams(self) -> bool:

@@ -9,6 +9,7 @@ from fractor_django.core.context import Context, LazyOutput
 from fractor_django.core.exceptions import DefinitionError
 from fractor_django.core.function import AnyWorker, WorkerFunction, worker_class
 from fractor_django.core.options import Duration
+from fractor_django.core.policies.batch import Batch
 from fractor_django.core.policies.limit import Limits
 from fractor_django.core.policies.retry import Retry
 from fractor_django.core.result import WorkResult
@@ -58,6 +59,7 @@ class JobOptions(TypedDict, total=False):
     tolerate: bool | Tolerate
     fallback: AnyWorker
     atomic: bool
+    batch: Batch | int
     queue: str
     priority: Priority
     retry: Retry | None

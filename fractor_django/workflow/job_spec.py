@@ -9,18 +9,19 @@ from typing import Any
 from fractor_django.core.exceptions import DefinitionError
 from fractor_django.core.misspelt_options import declared_upgrade, refuse_workflow_options
 from fractor_django.core.options import checked_name, optional_seconds
+from fractor_django.core.policies.batch import Batch, as_batch
 from fractor_django.core.policies.limit import Limit, as_limits
 from fractor_django.core.policies.retry import Retry
 from fractor_django.core.serialization.codec import Codec, codec_for, on_trial
 from fractor_django.core.serialization.upgrade import Upgrade
 from fractor_django.core.signature import Signature, worker_signature
 from fractor_django.core.work import Priority, Work
-from fractor_django.core.worker import Worker
+from fractor_django.core.worker import Worker, takes_batches
 
 from .graph import Node
 from .tolerate import Tolerate
 
-SHARED_OPTIONS = ("queue", "priority", "retry", "timeout", "limit", "atomic")
+SHARED_OPTIONS = ("queue", "priority", "retry", "timeout", "limit", "atomic", "batch")
 _NO_UPGRADE = Upgrade(None, "a copy of it")
 
 
@@ -51,6 +52,7 @@ class JobSpec:
     timeout: float | None = None
     limits: tuple[Limit, ...] = ()
     atomic: bool = False
+    batch: Batch | None = None
     #: The upgrades of the input on its work items, and of its stored output.
     upgrade: Upgrade = _NO_UPGRADE
     output_upgrade: Upgrade = _NO_UPGRADE
@@ -104,6 +106,10 @@ class JobSpec:
         return worker_signature(self.worker).work_class if self.worker else Work
 
     @cached_property
+    def takes_batches(self) -> bool:
+        return bool(self.worker and takes_batches(self.worker))
+
+    @cached_property
     def input_codec(self) -> Codec:
         return codec_for(self.stored_type)
 
@@ -120,6 +126,10 @@ class JobSpec:
 
     def decode_input(self, text: str) -> Any:
         return self.upgrade.decode(self.input_codec.decode, text, self.input_label)
+
+    def decode_inputs(self, texts: list[str]) -> list[Any] | None:
+        """All at once, which is quicker. `None` if any needs `decode_input`, or fails there."""
+        return self.input_codec.decode_all(texts)
 
     def decode_output(self, text: str) -> Any:
         return self.output_upgrade.decode(self.output_codec.decode, text, self.result_label)
@@ -165,6 +175,9 @@ def worker_options(worker: type[Worker[Any, Any]]) -> dict[str, Any]:
     """What a worker declares. The defaults of its `Work` subclass win, as they do in memory."""
     refuse_workflow_options(worker)
     options = {name: getattr(worker, name) for name in SHARED_OPTIONS}
+    if takes_batches(worker) and worker.batch is None:
+        # A job may give the size. Until then, `process_batch` gets one work at a time.
+        options["batch"] = 1
     work_class = worker_signature(worker).work_class
     for name in ("priority", "timeout"):
         default = getattr(work_class, name)
@@ -200,7 +213,7 @@ def job_upgrade(worker: type[Worker[Any, Any]]) -> Upgrade:
 
 def checked_options(options: Mapping[str, Any], signature: Signature) -> dict[str, Any]:
     """The `JobSpec` fields for the options that workers and jobs share."""
-    queue, priority, retry, timeout, limit, atomic = map(options.get, SHARED_OPTIONS)
+    queue, priority, retry, timeout, limit, atomic, batch = map(options.get, SHARED_OPTIONS)
     if retry is not None and not isinstance(retry, Retry):
         raise TypeError(f"retry must be a Retry(...), not {retry!r}.")
     if atomic and signature.is_async:
@@ -215,6 +228,7 @@ def checked_options(options: Mapping[str, Any], signature: Signature) -> dict[st
         "timeout": optional_seconds(timeout, "timeout"),
         "limits": tuple(_keyed_by_record(each, signature) for each in as_limits(limit)),
         "atomic": bool(atomic),
+        "batch": as_batch(batch),
     }
 
 

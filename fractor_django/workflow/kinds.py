@@ -9,6 +9,8 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
+from fractor_django.core.policies.batch import Batch
+
 from .job_spec import Calls, JobSpec, job_upgrade, worker_spec
 from .states import Kind
 
@@ -25,6 +27,11 @@ def _work(spec: JobSpec) -> JobSpec:
     return replace(spec, calls=calls)
 
 
+def _batch(spec: JobSpec) -> JobSpec:
+    """The job itself, for several elements. They stay together if the code has lost its `batch`."""
+    return replace(_work(spec), batch=spec.batch or Batch(1))
+
+
 def _plan(spec: JobSpec) -> JobSpec:
     """The job's `when`, `parallel` and `each`. Of the job's options, only `retry` binds them."""
     return replace(
@@ -36,6 +43,7 @@ def _plan(spec: JobSpec) -> JobSpec:
         timeout=None,
         limits=(),
         atomic=False,
+        batch=None,
         tolerate=None,
         fallback=None,
     )
@@ -43,7 +51,8 @@ def _plan(spec: JobSpec) -> JobSpec:
 
 def _fallback(spec: JobSpec) -> JobSpec:
     """The worker that stands in for a failed item, mostly under that worker's own options."""
-    fallback, spec = spec.fallback, replace(spec, calls=Calls.WORKER, worker=None, fallback=None)
+    fallback = spec.fallback
+    spec = replace(spec, calls=Calls.WORKER, worker=None, fallback=None, batch=None)
     if fallback is None:
         return spec
     own = worker_spec(fallback)
@@ -83,6 +92,7 @@ def _unknown(spec: JobSpec) -> JobSpec:
 
 _KINDS: dict[str, Callable[[JobSpec], JobSpec]] = {
     Kind.WORK: _work,
+    Kind.BATCH: _batch,
     Kind.PLAN: _plan,
     Kind.FALLBACK: _fallback,
     Kind.HOOK: _hook,

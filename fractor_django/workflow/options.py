@@ -14,14 +14,14 @@ from .job_spec import JobSpec, worker_spec
 from .tolerate import Tolerate
 from .typefit import fits
 
-_NOT_ON_A_CHILD = ("atomic", "fallback", "limit", "retry", "timeout", "upgrade_output")
+_NOT_ON_A_CHILD = ("atomic", "batch", "fallback", "limit", "retry", "timeout", "upgrade_output")
 
 
 def check_options(options: Mapping[str, Any], role: str) -> None:
     """`role` is `method`, `worker` or `child`. An option that restates its default is fine."""
     _check_values(options)
     is_map = "each" in options
-    asked = {name: options.get(name) for name in ("concurrency", "tolerate")}
+    asked = {name: options.get(name) for name in ("batch", "concurrency", "tolerate")}
     asked["parallel"] = options.get("parallel", True) is not True
     for name in asked:
         if asked[name] and not is_map:

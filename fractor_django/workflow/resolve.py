@@ -89,6 +89,9 @@ def resolve_job(
     _ = spec.output_codec, each and spec.input_codec
     if spec.fallback:
         check_fallback(spec, spec.fallback, _input_type(spec, bool(each), output))
+    # Pages belong to one item, and a stage over child runs finds its elements by their rows.
+    packs = each and not (signature.yields or spec.follows_children)
+    batch = spec.batch if packs and spec.batch and spec.batch.size > 1 else None
     node = Node(
         job.name,
         needs,
@@ -105,6 +108,8 @@ def resolve_job(
         queue=spec.queue,
         priority=None if spec.priority is None else int(spec.priority),
         refresh=bool(options.get("refresh")),
+        batch=batch.size if batch else 0,
+        batch_waits=bool(batch and batch.seconds),
     )
     return node, spec
 

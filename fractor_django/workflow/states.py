@@ -44,7 +44,7 @@ class Transition(Enum):
     WAKE = "scheduled blocked", "ready"  # by the event that it waits for
     HOLD_BACK = "ready", "blocked"
     CLAIM = "ready", "running"
-    UNCLAIM = "running", "ready blocked"  # within the transaction that claimed it
+    UNCLAIM = "running", "scheduled ready blocked"  # within the transaction that claimed it
     SUCCEED = "running", "succeeded"
     END_ATTEMPT = "running", "scheduled ready blocked dead cancelled"
     END_WITH_CHILD = "blocked", "succeeded dead cancelled"
@@ -87,6 +87,7 @@ class Kind(StrEnum):
     PLAN = "plan"  # a job's `when`, `parallel` and `each`
     FALLBACK = "fallback"
     HOOK = "hook"
+    BATCH = "batch"  # the work, for several elements of a map
 
 
 class SnoozeReason(StrEnum):
@@ -95,6 +96,7 @@ class SnoozeReason(StrEnum):
     RETRY_LATER = "retry_later"  # the item's code raised `RetryLater`
     DATABASE = "database"  # the attempt could not connect
     MIGRATION = "migration"  # a table or column was missing while migrations were pending
+    BATCH = "batch"  # its batch was not full
     DEPLOY = "deploy"  # the input has a field that the code lacks
     SLEEP = "sleep"
     EVENT = "event"  # `ctx.wait_for` with a timeout

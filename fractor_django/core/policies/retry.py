@@ -137,3 +137,15 @@ def log_if_repeated(label: str, tries: int) -> None:
     """`RetryLater` has no bound, so log an item that raises it at try 10, 100, and so on."""
     if tries >= 10 and str(tries).rstrip("0") == "1":
         logger.warning("%s has been tried %d times, and still raises RetryLater.", label, tries)
+
+
+def splits_batch(
+    retry: Retry, result: WorkResult[Any], covered: bool, crashed: bool, is_final: bool
+) -> bool:
+    """Whether a batch's failure may be one element's fault, so that it is not charged to all.
+
+    `is_final` says that the batch would get no further attempt.
+    """
+    if crashed:
+        return retry.crashes > 0
+    return result.error_code == "timeout" or (is_final and not (covered and result.retriable))

@@ -6,7 +6,7 @@ msgspec does not validate what it encodes, so every value is decoded again and c
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, cached_property
 from itertools import accumulate, islice
 from typing import Any, Literal, TypeVar, get_origin
 from weakref import WeakSet
@@ -145,6 +145,24 @@ class Codec:
                     f"{what} holds a workflow that changed. {error.__cause__}"
                 ) from None
             raise PayloadError(f"{what} is not a {type_name(self.annotation)}: {error}.") from None
+
+    def decode_all(self, texts: list[str]) -> list[Any] | None:
+        """Decode values that fit as they stand, in one call. `None` if there is any doubt."""
+        if not self._is_quick or self._overrides or self._nests:
+            return None
+        text = f"[{','.join(texts)}]"
+        if self._has_zone and _ZONE_END in text:
+            return None
+        try:
+            values: list[Any] = self._load_all(text)
+            # Values that encode to the same text have lost no field.
+            return values if not self._prune or quick_json(values) == text.encode() else None
+        except Exception:
+            return None
+
+    @cached_property
+    def _load_all(self) -> Callable[[str], Any]:
+        return msgspec.json.Decoder(list[self.annotation], dec_hook=_load_custom).decode  # type: ignore[name-defined]
 
     def faults(self) -> Iterator[str]:
         """Why parts of this type can never be stored, by today's registrations."""

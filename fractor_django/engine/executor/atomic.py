@@ -19,8 +19,8 @@ def lost_a_conflict(error: Exception) -> bool:
 class AtomicAttempt:
     """An open transaction. Leaving its `with` block rolls it back, unless `commit` was called."""
 
-    def __init__(self, claim: Claim) -> None:
-        self._claim, self._db = claim, database()
+    def __init__(self) -> None:
+        self._db = database()
         self._keep = False
         # Under `drain()`, the test's transaction may have `on_commit` callbacks of its own.
         self._earlier_callbacks = len(self._db.connection.run_on_commit)
@@ -37,10 +37,11 @@ class AtomicAttempt:
     def __exit__(self, *exception: object) -> None:
         self._stack.close()
 
-    def mark(self, result_json: str, settings_changed: bool) -> None:
-        """Write the result. Raise if the claim is stale or the job broke the transaction."""
+    def mark(self, results: list[tuple[Claim, str]], settings_changed: bool) -> None:
+        """Write the results. Raise if a claim is stale or the job broke the transaction."""
         with self.as_engine(settings_changed):
-            attempts.commit_result(self._db, self._claim, result_json)
+            for claim, result_json in results:
+                attempts.commit_result(self._db, claim, result_json)
 
     def as_engine(self, settings_changed: bool) -> AbstractContextManager[None]:
         """Wraps the store's statements, which a role that the job has set may not be allowed."""

@@ -1,6 +1,7 @@
 """The `ctx` of a durable attempt."""
 
 import json
+from collections.abc import Sequence
 from functools import cached_property
 from hashlib import blake2b
 from time import monotonic
@@ -13,12 +14,14 @@ from fractor_django.core.serialization.codec import check_fields, codec_for
 from fractor_django.registry import registry
 from fractor_django.store.backends.connect import database
 from fractor_django.store.items import attempts
+from fractor_django.store.limits.admission import encode_limits
 from fractor_django.store.reads.sequences import Paged, off_loop
 from fractor_django.store.reads.shared import Reads
 from fractor_django.store.reads.views import RunView
-from fractor_django.store.states.outcomes import Claim, Failed, Outcome
+from fractor_django.store.states.outcomes import Claim, Failed, Keyed, Outcome, Succeeded
 from fractor_django.workflow.graph import Node
 from fractor_django.workflow.job_spec import Calls, JobSpec
+from fractor_django.workflow.states import Kind
 
 from .log_capture import slot_log
 from .snoozing import Snoozer
@@ -26,6 +29,7 @@ from .steps.context import RecordingContext
 
 # A job may ask in a tight loop; the database is asked, or told, at most this often.
 POLL_SECONDS = 0.1
+_OF_ELEMENT = (Kind.WORK, Kind.BATCH, Kind.FALLBACK)
 
 
 class JobContext(RecordingContext):
@@ -33,6 +37,8 @@ class JobContext(RecordingContext):
 
     _asked_at = _told_at = 0.0
     _cancelled = _tells_supervisor = False
+    #: Whether the attempt is at several elements, any of which may be why it fails.
+    is_shared = False
     #: The executor sets this before an attempt.
     snoozer: Snoozer
     #: How the attempt has ended, for middleware: its error if it had one, and what follows.
@@ -112,7 +118,11 @@ class JobContext(RecordingContext):
     @cached_property
     def _item_key(self) -> str:
         # `created_at` tells apart items of two databases, such as staging and production.
-        return _digest(self.claim.id, self._read("created_at"), self._read("revision"))
+        own: object = self.claim.id
+        if self.claim.kind in _OF_ELEMENT and self.spec.job and self.node.batch:
+            # An element of a batch changes rows when it fails.
+            own = self.claim.job_id, self.position
+        return _digest(own, self._read("created_at"), self._read("revision"))
 
     @cached_property
     def last_checkpoint(self) -> Any:
@@ -135,6 +145,27 @@ class JobContext(RecordingContext):
     @property
     def node(self) -> Node:
         return self._in_run("node").graph.by_name[self.spec.job or ""]
+
+    @property
+    def position(self) -> str:
+        position: str = self._read("position")
+        return position
+
+    @property
+    def claims(self) -> Sequence[Claim]:
+        return (self.claim,)
+
+    def keyed(self) -> Outcome:
+        """The outcome of working out the keys of the item's limits."""
+        return Keyed(encode_limits(self.spec.limits, self.work_input()))
+
+    def to_commit(self, success: Succeeded) -> list[tuple[Claim, str]]:
+        """The results that an atomic attempt stores in its own transaction."""
+        return [(self.claim, success.result_json)]
+
+    def final(self, outcome: Outcome) -> Outcome:
+        """What the supervisor is told of an attempt that ended so."""
+        return outcome
 
     def check_shape(self) -> None:
         self.spec.check_shape(self.node)

@@ -1,6 +1,6 @@
 """The executor, which runs one attempt at a claimed item in a child process."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import Context
 from functools import lru_cache, partial
@@ -19,14 +19,12 @@ from fractor_django.middleware.chain import chain
 from fractor_django.models import WorkItem
 from fractor_django.registry import registry
 from fractor_django.store.backends.connect import database
-from fractor_django.store.limits.admission import encode_limits
 from fractor_django.store.reads.shared import Reads
 from fractor_django.store.reads.views import RunView, StoredRun
 from fractor_django.store.states.outcomes import (
     UNSTORABLE,
     Claim,
     Failed,
-    Keyed,
     Outcome,
     Released,
     Succeeded,
@@ -35,6 +33,8 @@ from fractor_django.workflow.job_spec import JobSpec
 from fractor_django.workflow.kinds import for_kind
 
 from .atomic import AtomicAttempt, lost_a_conflict
+from .batch_context import batch_context
+from .batch_invoker import BatchInvoker
 from .calls import Call
 from .context import JobContext
 from .failing import FailureHandler
@@ -78,7 +78,8 @@ class Executor:
         self._last: tuple[str, str, Any, Any] = _NOTHING_YET
         self._layers = chain()
 
-    def execute(self, claim: Claim) -> Outcome:
+    def execute(self, claim: Claim, followers: Sequence[Claim] = ()) -> Outcome:
+        """`followers` are the other claims of the batch that `claim` leads."""
         name, kind, spec, invoker = self._last
         if claim.name != name or claim.kind != kind:
             if (declared := registry.specs.get(claim.name)) is None:
@@ -96,6 +97,9 @@ class Executor:
         try:
             if claim.run_id:
                 ctx = JobContext(claim, spec, self._view(claim.run_id, spec), self.reads)
+            if spec.batch:
+                ctx = batch_context(ctx, followers)
+                invoker = BatchInvoker(invoker, self.failures, ctx)
             if worker and invoker.state.worker is None:
                 with self._off_the_clock():
                     self._isolation.build(invoker.state, lambda: _construct(worker, ctx))
@@ -111,7 +115,7 @@ class Executor:
             outcome = decide_retry(spec, claim, raised(error), own_work=False)
         if claim.limits_json:
             self._breaker.note(claim, outcome)
-        return outcome
+        return ctx.final(outcome) if spec.batch else outcome
 
     def end_batch(self) -> None:
         """Forget what was read for the claims of one batch."""
@@ -143,8 +147,9 @@ class Executor:
         if not isinstance(call, Call):
             return call
         if signals.item_started.receivers:
-            facts = {"item_id": claim.id, "name": claim.name, "run_id": claim.run_id}
-            signals.item_started.send_robust(WorkItem, **facts, attempt=ctx.attempt)
+            facts = {"name": claim.name, "run_id": claim.run_id, "attempt": ctx.attempt}
+            for each in ctx.claims:
+                signals.item_started.send_robust(WorkItem, item_id=each.id, **facts)
         outcome = self._call(invoker, ctx, call)
         if not isinstance(outcome, WorkResult):
             if ctx.journal is not None and ctx.journal.ending:
@@ -160,7 +165,7 @@ class Executor:
                 ctx.check_shape()
             ctx.check_stored()
         if spec.limits and claim.limits_json is None:
-            return Keyed(encode_limits(spec.limits, ctx.work_input()))
+            return ctx.keyed()
         return invoker.prepare(ctx, invoker.state.worker)
 
     def _call(self, invoker: Invoker, ctx: JobContext, call: Call) -> Outcome | WorkResult[Any]:
@@ -177,7 +182,7 @@ class Executor:
     ) -> Outcome | WorkResult[Any]:
         try:
             with self._off_the_clock():
-                transaction = AtomicAttempt(ctx.claim)
+                transaction = AtomicAttempt()
         except (OperationalError, InterfaceError) as error:
             return self._snoozer.for_database(ctx.claim, error)
         if self._timed:
@@ -188,7 +193,7 @@ class Executor:
                 outcome = self._ended_transactions(invoker.call(ctx, call), connection)
                 if isinstance(outcome, WorkResult):
                     return outcome
-                transaction.mark(outcome.result_json, self._connections.has_settings(connection))
+                transaction.mark(ctx.to_commit(outcome), self._connections.has_settings(connection))
                 # In a middleware's transaction, the callbacks have to wait for that one's commit.
                 nested = self._middleware.holds_transaction()
                 callbacks = [] if nested else transaction.take_callbacks()

@@ -8,7 +8,7 @@ from fractor_django.core.exceptions import UnknownField
 from fractor_django.core.loggers import job_logger
 from fractor_django.core.result import WorkResult
 from fractor_django.core.text import printable
-from fractor_django.engine.retry_decision import decide_retry, describe
+from fractor_django.engine.retry_decision import decide_retry, describe, is_split, split
 from fractor_django.middleware.tracing.active import failure_logger
 from fractor_django.store.items.attempts import Superseded
 from fractor_django.store.states.outcomes import AFTER_COMMIT, Failed, Outcome, Released
@@ -50,6 +50,9 @@ class FailureHandler:
             failed = Failed(describe(result), "Deploy code that takes it, then replay it.")
         else:
             failed = decide_retry(ctx.spec, ctx.claim, result, own_work=own_work)
+        if ctx.is_shared and is_split(ctx.spec, failed, result):
+            self.last = None
+            return split(ctx.claims, failed)
         expected = failed.tolerated or not result.raised
         failure_logger().log(
             logging.INFO if expected else logging.ERROR if failed.wait is None else logging.WARNING,

@@ -27,6 +27,7 @@ _encode_note = msgspec.msgpack.Encoder().encode
 decode_note = msgspec.msgpack.Decoder(tuple[Line, int] | str).decode
 
 _new = tuple.__new__
+_ALONE: list[Claim] = []
 
 
 class DurableHandler(Handler):
@@ -43,14 +44,20 @@ class DurableHandler(Handler):
 
     def begin_chunk(self, payloads: list[Any]) -> None:
         self._isolation.resume()
+        if list in map(type, payloads):
+            payloads = [c for each in payloads for c in (each if type(each) is list else [each])]
         self._executor.reads = Reads(payloads)
 
     def run(self, payload: Any) -> bytes:
-        executor, claim = self._executor, _new(Claim, payload)
+        executor, followers = self._executor, _ALONE
+        # The claims of a batch come in a list.
+        if type(payload) is list:
+            payload, followers = payload[0], [_new(Claim, each) for each in payload[1:]]
+        claim = _new(Claim, payload)
         reads, log = executor.reads, self._log
         log.claim = claim
         try:
-            outcome = executor.execute(claim)
+            outcome = executor.execute(claim, followers)
         except BaseException as error:
             outcome = decide_retry(None, claim, raised(error))
         log.claim = None

@@ -35,9 +35,12 @@ class Invoker:
         spec = ctx.spec
         if spec.job and spec.signature.yields:
             return self._call_yielding(ctx, call)
-        value = self._attempt(ctx, call)
+        return self.encoded(spec, self.attempt(ctx, call), call.argument)
+
+    def encoded(self, spec: JobSpec, value: Any, argument: Any) -> Succeeded | WorkResult[Any]:
+        """The outcome of a call that was given `argument`, and has given `value`."""
         if isinstance(value, WorkResult):
-            return _of_work(value, call)
+            return _of_work(value, argument)
         if not spec.stores_result:
             return _NO_RESULT
         try:
@@ -58,9 +61,9 @@ class Invoker:
         spec = ctx.spec
         encode = partial(spec.output_codec.encode, what=f"A value that {spec.label} yielded")
         with OutputBuffer(ctx.claim, encode) as buffer:
-            value = self._attempt(ctx, call, buffer)
+            value = self.attempt(ctx, call, buffer)
             if isinstance(value, WorkResult):
-                _of_work(value, call)
+                _of_work(value, call.argument)
             else:
                 # A fallback may have returned a list instead, or nothing.
                 value = self._hooks.run(lambda values: buffer.store(values or ()), value)
@@ -68,7 +71,7 @@ class Invoker:
             return _unstorable(value) if value.error is buffer.refusal else value
         return _NO_RESULT
 
-    def _attempt(self, ctx: JobContext, call: Call, buffer: OutputBuffer | None = None) -> Any:
+    def attempt(self, ctx: JobContext, call: Call, buffer: OutputBuffer | None = None) -> Any:
         if ctx.spec.wrapped:
             return self._hooks.run(partial(self._around, ctx, call.function, buffer), call.argument)
         return self.state.attempts.run(call.function, call.argument, buffer)
@@ -89,9 +92,9 @@ class Invoker:
             return value
 
 
-def _of_work(failure: WorkResult[Any], call: Call) -> WorkResult[Any]:
-    if isinstance(call.argument, Work) and failure.work is None:
-        failure.work = call.argument
+def _of_work(failure: WorkResult[Any], argument: Any) -> WorkResult[Any]:
+    if isinstance(argument, Work) and failure.work is None:
+        failure.work = argument
     return failure
 
 

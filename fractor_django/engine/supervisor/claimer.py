@@ -50,7 +50,7 @@ class Claimer:
     def deliver(self, deliveries: list[Delivery]) -> None:
         """Hand claims to the main loop, once their transaction has committed."""
         for index, claimed in deliveries:
-            self._recorder.unrecorded.update([each.id for each in claimed.claims])
+            self._recorder.unrecorded.update([each.id for each in claimed.every_claim])
             self._recorder.unsettled |= claimed.unsettled
             if claimed.claims:
                 self._mailbox.orders[index].delivered += len(claimed.claims)

@@ -103,7 +103,7 @@ class Dispatcher:
         while mailbox.completions:
             recorder.waiting += mailbox.completions.popleft()
         while closing and mailbox.deliveries:
-            recorder.release(mailbox.deliveries.pop()[1].claims)
+            recorder.release(mailbox.deliveries.pop()[1].every_claim)
         now = monotonic()
         if self._reconcile_at <= now < self._reconcile_until:
             recorder.reconcile(db)

@@ -1,6 +1,6 @@
 """The pool runner, which turns claims into a pool's tasks, and finished tasks into completions."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from time import monotonic
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 from fractor_django.conf import PoolSettings
 from fractor_django.django_process.child_setup import inherited_setup
 from fractor_django.engine.executor.handler import DurableHandler, decode_note, decode_outcome
-from fractor_django.engine.retry_decision import decide_retry
+from fractor_django.engine.retry_decision import after_loss
 from fractor_django.middleware.tracing.active import failure_logger
 from fractor_django.pool.loop import Loop
 from fractor_django.pool.pace import CHUNK_SECONDS
@@ -17,14 +17,21 @@ from fractor_django.pool.task import Lost, Task
 from fractor_django.registry import registry
 from fractor_django.store.items.claim import Claimed, never_repeats
 from fractor_django.store.items.logs import ClaimLog
-from fractor_django.store.states.outcomes import Claim, Completion, Outcome, Released
+from fractor_django.store.states.outcomes import (
+    FREE_RESCUES,
+    Claim,
+    Completion,
+    Outcome,
+    Released,
+    Split,
+    completions_of,
+)
 from fractor_django.store.supervisors import Instructions
 from fractor_django.workflow.kinds import for_kind
 from fractor_django.workflow.states import Kind
 
 from .log_writer import ClaimLogs
 from .mailbox import Order
-from .rescue import FREE_RESCUES
 
 # Fast work is claimed this many chunks ahead of each slot, to keep it busy during a commit.
 CHUNKS_AHEAD = 6
@@ -46,6 +53,15 @@ class ClaimTask(Task):
     pace_key: Hashable
     claim: Claim
     claimed_at: float
+    #: All the claims of a batch, of which `claim` is the first. Empty for other work.
+    batch: Sequence[Claim] = ()
+
+    @property
+    def claims(self) -> Sequence[Claim]:
+        return self.batch or (self.claim,)
+
+    def is_among(self, item_ids: frozenset[int]) -> bool:
+        return any([claim.id in item_ids for claim in self.claims])
 
 
 class PoolRunner:
@@ -80,7 +96,7 @@ class PoolRunner:
         self._received += len(claimed.claims)
         self._never_repeated = False
         name = kind = timeout = pace_key = None
-        never_repeated = False
+        never_repeated, batches = False, claimed.batches
         for claim in claimed.claims:
             if claim.name != name or claim.kind != kind:
                 name, kind = claim.name, claim.kind
@@ -98,6 +114,9 @@ class PoolRunner:
                 task.unchunked = True
             if shares and claim.job_id in shares:
                 task.group, task.max_slots = claim.job_id, shares[claim.job_id]
+            if batches and claim.id in batches:
+                task.batch = batches[claim.id]
+                task.payload = list(map(tuple, task.batch))
             append(task)
 
     def review_order(self) -> bool:
@@ -133,6 +152,9 @@ class PoolRunner:
         for task in self.pool.take_finished():
             packed = task.outcome
             outcome = _after_loss(task) if type(packed) is Lost else decode_outcome(packed)
+            if task.batch:
+                completions += completions_of(task.batch, outcome, task.duration, task.ended)
+                continue
             completions.append(_new(Completion, (task.claim, outcome, task.duration, task.ended)))
         backlog = self.pool.backlog
         now = monotonic()
@@ -145,18 +167,19 @@ class PoolRunner:
     def obey(self, instructions: Instructions) -> list[Completion]:
         paused, cancelled, killed = instructions
         completions = self.give_back(
-            lambda task: task.claim.queue in paused or task.claim.id in cancelled
+            lambda task: task.claim.queue in paused or task.is_among(cancelled)
         )
         if killed:
-            self.pool.kill(lambda task: task.claim.id in killed)
+            self.pool.kill(lambda task: task.is_among(killed))
         return completions
 
     def give_back(
         self, wanted: Callable[[ClaimTask], bool] = lambda task: True
     ) -> list[Completion]:
         return [
-            Completion(task.claim, Released(task.interrupted))
+            Completion(claim, Released(task.interrupted))
             for task in self.pool.withdraw(wanted)
+            for claim in task.claims
         ]
 
     def _is_moving(self, now: float) -> bool:
@@ -196,7 +219,9 @@ def _after_loss(task: ClaimTask) -> Outcome:
     lost, claim = task.outcome, task.claim
     if lost.error is None:
         return Released(started=True)
-    failed = decide_retry(registry.specs[claim.name], claim, lost.as_result(), crashed=lost.crashed)
+    failed = after_loss(task.claims, lost.as_result(), lost.crashed)
+    if isinstance(failed, Split):
+        return failed
     failure_logger().error(
         "%s #%d failed: %s [%s]", claim.name, claim.id, lost.error, failed.decision
     )

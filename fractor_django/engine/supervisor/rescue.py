@@ -9,22 +9,24 @@ from fractor_django.core.exceptions import DefinitionError, ProcessCrashed
 from fractor_django.core.loggers import logger
 from fractor_django.core.result import WorkResult
 from fractor_django.engine.executor.snoozing import UNKNOWN_JOB_SECONDS
-from fractor_django.engine.retry_decision import decide_retry, describe
+from fractor_django.engine.retry_decision import after_loss, describe
 from fractor_django.middleware.tracing.active import failure_logger
-from fractor_django.registry import registry
 from fractor_django.store import supervisors
 from fractor_django.store.backends.connect import database, transact
 from fractor_django.store.backends.database import Database
 from fractor_django.store.items.claim import never_repeats
 from fractor_django.store.items.record import record
 from fractor_django.store.locks import locked_claims
-from fractor_django.store.states.outcomes import Claim, Completion, Failed, Outcome, Released
+from fractor_django.store.states.outcomes import (
+    FREE_RESCUES,
+    Claim,
+    Completion,
+    Failed,
+    Outcome,
+    Released,
+)
 
 from .registration import Registration
-
-# Most items of a lost supervisor did not cause the loss. An item that was rescued this often runs
-# alone in its process, and from then on a loss counts as its crash.
-FREE_RESCUES = 2
 
 
 def rescue(registration: Registration) -> None:
@@ -71,7 +73,7 @@ def _after_loss(claim: Claim) -> Outcome:
     if claim.rescues < FREE_RESCUES and not never_repeats(claim.name, claim.kind):
         return Released(started=True, rescued=True)
     result = raised(ProcessCrashed("Its supervisor was lost while it held this item."))
-    return decide_retry(registry.specs.get(claim.name), claim, result, crashed=True)
+    return after_loss([claim], result, crashed=True)
 
 
 def _unknown(claim: Claim) -> Failed:

@@ -55,25 +55,8 @@ class WorkerHandler(Handler):
             work = unpack_work(payload)
         except Exception as error:
             return self._failure(cannot_travel("input", error))
-        isolation, state = self._isolation, self._state
-        try:
-            if state.worker is None:
-                with self._channel.off_the_clock():
-                    isolation.build(state, self._constructor)
-            timeout = self._timeout if work.timeout is None else seconds(work.timeout, "timeout")
-            if timeout is not None or isolation.deadline.at is not None:
-                isolation.deadline.start(timeout)
-            value = isolation.run(state, state.attempts.run, state.worker.process, work)
-        except Exception as error:
-            value = raised(error)
-        if type(value) in SCALARS:
-            return value
-        if isinstance(value, WorkResult):
-            return self._failure(value)
-        try:
-            return pack_outcome(value)
-        except Exception as error:
-            return self._failure(cannot_travel("result", error))
+        value = self._attempt("process", work, work.timeout)
+        return value if type(value) in SCALARS else self._packed(value)
 
     def end_chunk(self) -> None:
         self._isolation.pause()
@@ -83,6 +66,29 @@ class WorkerHandler(Handler):
 
     def close(self) -> None:
         self._isolation.close()
+
+    def _attempt(self, method: str, argument: Any, own_timeout: float | None) -> Any:
+        isolation, state = self._isolation, self._state
+        try:
+            if state.worker is None:
+                with self._channel.off_the_clock():
+                    isolation.build(state, self._constructor)
+            timeout = self._timeout if own_timeout is None else seconds(own_timeout, "timeout")
+            if timeout is not None or isolation.deadline.at is not None:
+                isolation.deadline.start(timeout)
+            return isolation.run(state, state.attempts.run, getattr(state.worker, method), argument)
+        except Exception as error:
+            return raised(error)
+
+    def _packed(self, value: Any) -> Any:
+        if type(value) in SCALARS:
+            return value
+        if isinstance(value, WorkResult):
+            return self._failure(value)
+        try:
+            return pack_outcome(value)
+        except Exception as error:
+            return self._failure(cannot_travel("result", error))
 
     def _failure(self, result: WorkResult[Any]) -> bytes:
         # `covers` is asked here, because the exception's class may not survive pickling.

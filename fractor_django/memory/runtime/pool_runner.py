@@ -36,6 +36,7 @@ class PoolRunner:
     """One pool of an in-memory supervisor, with its waiting items. `open` makes `pool`."""
 
     pool: Pool[Item]
+    handler = WorkerHandler
 
     def __init__(self, spec: WorkerPool) -> None:
         self.spec = spec
@@ -59,7 +60,7 @@ class PoolRunner:
         try:
             self.pool = Pool(
                 loop,
-                partial(WorkerHandler, self.worker, dict(spec.kwargs), batch),
+                partial(self.handler, self.worker, dict(spec.kwargs), batch),
                 processes=self.processes,
                 threads=spec.threads,
                 prepare=inherited_setup(),
@@ -114,7 +115,7 @@ class PoolRunner:
         result.work, item.result = item.work, result
         self._refused.append(item)
 
-    def fill_pool(self) -> None:
+    def fill_pool(self, more_may_come: bool = True) -> None:
         """Hand the pool as much as it can use, the most urgent first."""
         while self.delayed and self.delayed[0][0] <= monotonic():
             self.waiting.add(heappop(self.delayed)[2])
@@ -144,7 +145,7 @@ class PoolRunner:
     def collect(self) -> list[Item]:
         """The items that have ended for good, each with its `result`."""
         ended, self._refused = self._refused, []
-        finished = self.pool.take_finished()
+        finished = self._take_finished()
         self.busy_seconds = self._busy_before + self.pool.busy_seconds
         blank = WorkResult.__new__
         for item in finished:
@@ -169,7 +170,18 @@ class PoolRunner:
     def take_unfinished(self) -> list[Item]:
         items = self.waiting.take(len(self.waiting)) + [item for _, _, item in self.delayed]
         self.delayed.clear()
-        return items + self.pool.withdraw()
+        return items + self.withdraw()
+
+    def withdraw(self) -> list[Item]:
+        """Take back from the pool the items that have not started."""
+        return self.pool.withdraw()
+
+    def _take_finished(self) -> list[Item]:
+        return self.pool.take_finished()
+
+    def _next_wait(self, item: Item, failure: Failure) -> float | None:
+        result, covered, _, crashed = failure
+        return next_attempt(self._retry, result, covered, crashed, item.failures, item.crashes)[0]
 
     def _unpack(self, outcome: bytes | Lost) -> Any:
         """The worker's value, or a `Failure`."""
@@ -180,14 +192,12 @@ class PoolRunner:
 
     def _retries(self, item: Item, failure: Failure) -> bool:
         """Return whether the item gets another attempt, and if so delay it until then."""
-        result, covered, wait, crashed = failure
+        wait, crashed = failure.snooze, failure.crashed
         if wait is not None:
             item.snoozes += 1
             log_if_repeated(f"Item {item.number} of {self.name}", item.snoozes)
         else:
-            earlier = item.failures, item.crashes
-            wait, _ = next_attempt(self._retry, result, covered, crashed, *earlier)
-            if wait is None:
+            if (wait := self._next_wait(item, failure)) is None:
                 return False
             item.crashes += crashed
             item.failures += not crashed

@@ -20,6 +20,8 @@ from fractor_django.store.states.trees import LockedRuns
 from fractor_django.workflow.kinds import for_kind
 from fractor_django.workflow.states import BlockReason, ItemState, Kind, Transition
 
+from .gather import gather
+
 # SQLite takes 500 terms in a compound SELECT; far fewer keep a claim cheap.
 MOST_QUEUES = 16
 # How long a job is remembered as started. `rerun_from` can make it pending again.
@@ -80,6 +82,14 @@ class Claimed:
     contended: bool = False
     #: Runs whose maps have room, now that limits block some of their elements.
     unsettled: set[int] = field(default_factory=set)
+    #: By the id of its first claim, which alone is in `claims`: all the claims of a batch.
+    batches: dict[int, list[Claim]] = field(default_factory=dict)
+
+    @property
+    def every_claim(self) -> list[Claim]:
+        if not self.batches:
+            return self.claims
+        return [each for first in self.claims for each in self.batches.get(first.id, [first])]
 
 
 def ready_queues(db: Database, supervisor_id: int) -> list[str]:
@@ -122,6 +132,10 @@ def claim(
     if foreign := names - registry.specs.keys():
         claimant.foreign |= foreign
         _unclaim(db, claimed, {c.id: None for c in claimed.claims if c.name in foreign})
+    if any([registry.specs[name].batch for name in names - foreign]):
+        taken = len(claimed.claims)
+        claimed.claims, claimed.batches = gather(db, claimant.id, claimed.claims)
+        claimed.set_aside += taken - len(claimed.claims)
     # An item that never repeats dies if its supervisor is lost, so claim no more than can start.
     if fragile := {(name, kind) for name in names for kind in _KINDS if never_repeats(name, kind)}:
         spare = [c.id for c in claimed.claims if (c.name, c.kind) in fragile][slots:]
@@ -180,11 +194,12 @@ def _unclaim(
     if not reasons:
         return
     moves, keys = [], limit_keys or {}
-    for each in claimed.claims:
-        if each.id in reasons:
-            reason = reasons[each.id]
+    for first in claimed.claims:
+        if first.id in reasons:
+            reason, limit = reasons[first.id], _Limit(keys.get(first.id))
             state = ItemState.BLOCKED if reason else ItemState.READY
-            moves.append(Move(each, state, reason, values=_Limit(keys.get(each.id))))
+            batch = claimed.batches.pop(first.id, [first])
+            moves += [Move(each, state, reason, values=limit) for each in batch]
     columns = {"held_by": "r.key", "claim": "claim - 1", "lanes": "0", "started_at": "NULL"}
     move(LockedRuns(db), Transition.UNCLAIM, moves, **columns)
     claimed.claims = [each for each in claimed.claims if each.id not in reasons]

@@ -27,6 +27,7 @@ from fractor_django.store.states.outcomes import (
     Released,
     Snoozed,
     Spawned,
+    Split,
     Succeeded,
     Suspended,
 )
@@ -35,6 +36,7 @@ from fractor_django.store.steps.waits import can_go_on
 from fractor_django.workflow.kinds import for_kind
 from fractor_django.workflow.states import BlockReason, ItemState, Kind, SnoozeReason, Transition
 
+from .divide import count_successes, divide
 from .tracing import trace_failure
 
 
@@ -51,13 +53,12 @@ class _Changes(NamedTuple):
     rescues: int | None = None
     queue: str | None = None
     priority: int | None = None
+    batch_limit: int | None = None
     until: float | None = None
 
 
-_COLUMNS = {
-    name: f"coalesce(r.{name}, fractor_item.{name})"
-    for name in ("kind", "failed_attempts", "crashes", "rescues", "queue", "priority")
-} | {
+_COPIED = ("kind", "failed_attempts", "crashes", "rescues", "queue", "priority", "batch_limit")
+_COLUMNS = {name: f"coalesce(r.{name}, fractor_item.{name})" for name in _COPIED} | {
     "due_at": "coalesce(r.until, {now} + r.wait, due_at)",
     # A job that has come as far as a wait has started in time.
     "expires_at": """CASE WHEN r.next IN ('ready', 'scheduled')
@@ -80,8 +81,11 @@ def record(
         limited = [completion for completion in completions if completion.claim.limits_json]
         keys = admission.lock_keys(db, limited)
         successes, others = succeed(settlement, completions)
-        rest, committed, failures = _record_others(db, settlement, others)
+        rest, committed, failures = _record_others(db, settlement, divide(settlement, others))
         successes += succeed(settlement, committed)[0]
+        if settlement.runs and (left := count_successes(settlement, successes)):
+            ended, _, failed = _record_others(db, settlement, left)
+            rest, failures = rest + ended, failures + failed
         if limited:
             admission.leave(db, keys, [each for each in successes + rest if each.claim.limits_json])
     add_metrics(db, supervisor_id, successes, failures)
@@ -153,6 +157,8 @@ def _next_move(completion: Completion, child_id: int | None, resumed: bool) -> M
             return _suspension(claim, outcome, resumed)
         case Released():
             changes = _Changes(snooze=None, rescues=claim.rescues + outcome.rescued)
+        case Split():
+            changes = _Changes(snooze=None, batch_limit=(outcome.claims + 1) // 2)
         case Keyed():
             changes = _Changes(snooze=None, limits=outcome.limits_json)
         case Snoozed():

@@ -25,7 +25,7 @@ def longest(db: Database) -> list[Snooze]:
     columns = select_list(Snooze, reason="snoozed_for", item_id="id", seconds="{now} - snoozed_at")
     probe = f"""SELECT * FROM (SELECT {columns} FROM fractor_item
         WHERE {_SNOOZED} AND snoozed_for = ? ORDER BY snoozed_at LIMIT 1) AS oldest"""
-    reasons = [reason.value for reason in SnoozeReason]
+    reasons = [reason.value for reason in SnoozeReason if reason != SnoozeReason.BATCH]
     return list(map(Snooze._make, db.rows(" UNION ALL ".join([probe] * len(reasons)), *reasons)))
 
 

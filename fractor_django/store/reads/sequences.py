@@ -48,7 +48,7 @@ def off_loop(read: Callable[[], T]) -> T:
             thread.submit(connections.close_all)
 
 
-def _off_loop_in_batches(values: Iterator[T]) -> Iterator[T]:
+def read_ahead(values: Iterator[T]) -> Iterator[T]:
     """`values`. On an event loop they are read ahead, as each read would start a thread."""
     if asyncio._get_running_loop() is None:
         return values
@@ -109,7 +109,7 @@ class Paged(LazyOutput[Any]):
         return self._length
 
     def __iter__(self) -> Iterator[Any]:
-        return _off_loop_in_batches(self._read(0))
+        return read_ahead(self._read(0))
 
     def __reversed__(self) -> Iterator[Any]:
         for end in range(len(self), 0, -PAGE):
@@ -124,7 +124,7 @@ class Paged(LazyOutput[Any]):
             values = islice(self._read(first), last - first + 1)
             return off_loop(lambda: list(values))[:: chosen.step]
         if self._cursor is None or self._cursor[0] != chosen:
-            self._cursor = chosen, _off_loop_in_batches(self._read(chosen))
+            self._cursor = chosen, read_ahead(self._read(chosen))
         self._cursor = chosen + 1, self._cursor[1]
         return next(self._cursor[1])
 
@@ -157,13 +157,13 @@ class _Version(NamedTuple):
         return cls(job_id, succeeded, finished_at)
 
 
-def _remembered(read: Callable[[int], T]) -> Callable[[_Version], T]:
+def remembered(read: Callable[[int], T]) -> Callable[[_Version], T]:
     """Cache what is read of a finished job, as each element of a later map may ask for it."""
     cached = lru_cache(MAPS_REMEMBERED)(lambda version: read(version.job_id))
     return lambda version: cached(version) if version.finished_at else read(version.job_id)
 
 
-@_remembered
+@remembered
 def _marks(job_id: int) -> list[str]:
     """The position that comes before each `MARK_EVERY` succeeded elements."""
     rows = query(
@@ -185,7 +185,7 @@ class _Pages(NamedTuple):
     starts: Sequence[int]
 
 
-@_remembered
+@remembered
 def _pages(job_id: int) -> _Pages:
     rows = query(
         f"""SELECT item.id, page.id, page.size
@@ -208,7 +208,7 @@ class Successes(Paged):
 
     def items(self) -> Iterator[tuple[Any, Any]]:
         pairs = self._texts(("input_json", "result_json"), 0)
-        return _off_loop_in_batches((self._element(a), self._result(b)) for a, b in pairs)
+        return read_ahead((self._element(a), self._result(b)) for a, b in pairs)
 
     @cached_property
     def _version(self) -> _Version:
@@ -250,7 +250,7 @@ class Yields(Paged):
         self._job_id, self._element, self._value = job_id, element, value
 
     def items(self) -> Iterator[tuple[Any, Any]]:
-        return _off_loop_in_batches(self._pairs())
+        return read_ahead(self._pairs())
 
     def _pairs(self) -> Iterator[tuple[Any, Any]]:
         for item_id, page_id in zip(self._pages.item_ids, self._pages.ids, strict=True):

@@ -10,7 +10,9 @@ from typing import NamedTuple
 
 from fractor_django.store.backends.database import Database
 from fractor_django.store.columns import if_small, select_list
+from fractor_django.store.states.packing import load_packed
 from fractor_django.store.states.transitions import UNFINISHED
+from fractor_django.workflow.states import Kind
 
 from .views import StoredRun
 
@@ -42,15 +44,17 @@ def inputs(
     """The name, input, run and captured values of the unfinished items with any, or these names."""
     last, own, captured = 0, *(("captured_json", _CAPTURED) if migrated else ("NULL", "NULL"))
     while rows := db.rows(
-        f"""SELECT id, name, run_id, {if_small("input_json")}, {captured} FROM fractor_item
-            WHERE id > ? AND {UNFINISHED} AND (name || '' {{in_texts}} OR {own} IS NOT NULL)
+        f"""SELECT id, name, kind, run_id, {if_small("input_json")}, {captured}
+            FROM fractor_item WHERE id > ? AND {UNFINISHED}
+              AND (name || '' {{in_texts}} OR {own} IS NOT NULL)
             ORDER BY id LIMIT ?""",
         *(last, list(names), PAGE),
     ):
-        for item_id, name, run_id, text, captured_json in rows:
+        for item_id, name, kind, run_id, text, captured_json in rows:
             if text == "":
                 text = db.value("SELECT input_json FROM fractor_item WHERE id = ?", item_id)
-            yield name, text, run_id, captured_json
+            for each in load_packed(text).texts if kind == Kind.BATCH else [text]:
+                yield name, each, run_id, captured_json
         last = rows[-1][0]
 
 
@@ -77,6 +81,6 @@ def runs(db: Database, migrated: bool) -> Iterator[tuple[StoredRun, dict[str, St
 
 def unexpanded_elements(db: Database, job_id: int) -> Iterator[str]:
     """The elements of a map that are not work items yet."""
-    for page_id in db.column("SELECT page_id FROM fractor_feed WHERE job_id = ?", job_id):
+    for page_id, size in db.rows("SELECT page_id, size FROM fractor_feed WHERE job_id = ?", job_id):
         for lines in db.column("SELECT lines FROM fractor_page WHERE id = ?", page_id):
-            yield from lines.split("\n")
+            yield from lines.split("\n")[-size:]

@@ -20,6 +20,7 @@ from fractor_django.workflow.job_spec import JobSpec
 from fractor_django.workflow.states import JobState
 from fractor_django.workflow.workflow import restore
 
+from .batches import BatchedSuccesses
 from .sequences import DeadElements, Decode, Successes, Yields, off_loop, query, refuse_if_pruned
 from .shared import Reads, own_or_small
 
@@ -139,7 +140,7 @@ class RunView:
             facts = self._finished(name)
             if facts.state == JobState.SKIPPED:
                 return []
-            sequence = Yields if node.yields else Successes
+            sequence = Yields if node.yields else BatchedSuccesses if node.batch else Successes
             return sequence(facts.id, self._decoder(name, output=False), decode)
         if self._stored_output(name)[0] == JobState.SKIPPED:
             return None

@@ -5,12 +5,16 @@ from itertools import repeat
 from fractor_django.models import blocked
 from fractor_django.store.backends.database import Database
 from fractor_django.store.states.insert import insert_copies
+from fractor_django.store.states.packing import Elements
 from fractor_django.store.states.transitions import move_where
 from fractor_django.store.states.trees import JobRow, RunRow
 from fractor_django.workflow.graph import Node
 from fractor_django.workflow.states import BlockReason, ItemState, Transition
 
+from .elements import BATCH_CHARACTERS, as_rows, from_successes, insert_rows
+
 WINDOW = 1000
+FEWEST_BATCHES_READY = 32
 
 # Naming every state lets a look-up by position use the index on job, state and position.
 _ALL_STATES = ", ".join(f"'{state}'" for state in ItemState)
@@ -38,21 +42,25 @@ def add_elements(db: Database, run: RunRow, node: Node, item_ids: list[int] | No
         else ("item.id {in_ids}", item_ids)
     )
     if node.each == "successes":
+        source = run.graph.by_name[node.source or ""]
         # A child run that is reopened succeeds a second time.
-        if run.graph.by_name[node.source or ""].child:
+        if source.child:
             which += f""" AND NOT EXISTS (
                 SELECT 1 FROM fractor_item AS element WHERE element.job_id = given.job_id
                 AND element.state IN ({_ALL_STATES}) AND element.position = item.position)"""
-        ready = item_ids is not None and not _one_by_one(job, node) and _ready(db, job) < WINDOW
-        count = insert_copies(
-            db,
-            run.new_item(node, blocked_for=None if ready else BlockReason.TURN),
-            f"fractor_item AS item WHERE {which}",
-            chosen,
-            position="item.position",
-            each_index="item.each_index",
-            input_json="item.result_json",
-        )
+        flows = item_ids is not None and not _one_by_one(job, node)
+        ready = flows and _ready(db, job) < _window(node)
+        item = run.new_item(node, blocked_for=None if ready else BlockReason.TURN)
+        if node.batch or source.batch:
+            sql = f"SELECT id FROM fractor_item AS item WHERE {which} ORDER BY position"
+            made = from_successes(db, run, node, db.column(sql, chosen))
+            count = sum(insert_rows(db, item, rows) for rows in made)
+        else:
+            copied = {"position": "item.position", "each_index": "item.each_index"}
+            successes = f"fractor_item AS item WHERE {which}"
+            count = insert_copies(
+                db, item, successes, chosen, input_json="item.result_json", **copied
+            )
     else:
         count = sum(
             db.column(
@@ -80,9 +88,9 @@ def refill(db: Database, run: RunRow, node: Node, just_ended: int) -> None:
         # A claim that finds the job full blocks its elements under this lock, so either it sees
         # the slots that are being freed here, or what it blocked is seen below.
         db.execute("SELECT 1 FROM fractor_job WHERE id = ? {lock}", job.id)
-        room = min(WINDOW, node.concurrency + 4 * just_ended) - _ready(db, job)
+        room = min(_window(node), node.concurrency + 4 * just_ended) - _ready(db, job)
     else:
-        room = WINDOW - _ready(db, job)
+        room = _window(node) - _ready(db, job)
     while room > 0:
         room -= unblock(db, run, node, room)
         if room <= 0 or not job.unexpanded:
@@ -102,6 +110,11 @@ def drop_unexpanded(db: Database, job: JobRow) -> None:
         db.execute("DELETE FROM fractor_feed WHERE job_id = ?", job.id)
         job.cancelled += job.unexpanded
         job.unexpanded = 0
+
+
+def _window(node: Node) -> int:
+    """How many of a map's items may be ready."""
+    return max(FEWEST_BATCHES_READY, WINDOW // node.batch) if node.batch else WINDOW
 
 
 def _one_by_one(job: JobRow, node: Node) -> bool:
@@ -125,24 +138,33 @@ def unblock(db: Database, run: RunRow, node: Node, most: int) -> int:
 
 
 def _expand_page(db: Database, run: RunRow, node: Node, ready: bool) -> int:
-    """Turn the next page into work items, and return how many of them are ready."""
-    job = run.jobs[node.name]
-    [(page_id, prefix, first)] = db.rows(
-        """DELETE FROM fractor_feed WHERE id = (
-               SELECT id FROM fractor_feed WHERE job_id = ? ORDER BY prefix, first LIMIT 1)
-           RETURNING page_id, prefix, first""",
+    """Turn the next page, or whole batches about as large, into work items. Count the ready."""
+    job, elements = run.jobs[node.name], Elements([], [])
+    wanted = max(1, WINDOW // node.batch) * node.batch if node.batch else WINDOW
+    while job.unexpanded and len(elements.texts) < (wanted if node.batch else 1):
+        elements.extend(_take(db, job, wanted - len(elements.texts)))
+        if sum(map(len, elements.texts)) > BATCH_CHARACTERS:
+            break
+    rows = as_rows(run, node, elements)
+    insert_rows(db, run.new_item(node, blocked_for=None if ready else BlockReason.TURN), rows)
+    return len(rows) * ready
+
+
+def _take(db: Database, job: JobRow, most: int) -> Elements:
+    """Take elements from the next pending page. Those that are left stay pending."""
+    [(feed_id, page_id, prefix, first, size)] = db.rows(
+        """SELECT id, page_id, prefix, first, size FROM fractor_feed WHERE job_id = ?
+           ORDER BY prefix, first LIMIT 1""",
         job.id,
     )
-    values = db.value("SELECT lines FROM fractor_page WHERE id = ?", page_id).split("\n")
-    made = job.total - job.unexpanded
-    insert_copies(
-        db,
-        run.new_item(node, blocked_for=None if ready else BlockReason.TURN),
-        "{rows: position text, number int, input text} AS r",
-        [(f"{prefix}{first + at:010d}", made + at, value) for at, value in enumerate(values)],
-        position="r.position",
-        each_index="r.number",
-        input_json="r.input",
+    if most < size:
+        sql = "UPDATE fractor_feed SET first = first + ?, size = size - ? WHERE id = ?"
+        db.execute(sql, most, most, feed_id)
+    else:
+        db.execute("DELETE FROM fractor_feed WHERE id = ?", feed_id)
+    lines = db.value("SELECT lines FROM fractor_page WHERE id = ?", page_id)
+    elements = Elements.in_a_row(
+        prefix, first, job.total - job.unexpanded, lines.split("\n")[-size:][:most]
     )
-    job.unexpanded -= len(values)
-    return len(values) * ready
+    job.unexpanded -= len(elements.texts)
+    return elements

@@ -32,6 +32,7 @@ from fractor_django.workflow.states import (
 
 from . import fanout
 from .children import follow_child
+from .elements import count_elements
 from .hooks import may_have_to_wait, release_hooks
 from .reset import refresh
 
@@ -109,8 +110,9 @@ class Settlement(LockedRuns):
                     continue
                 if cancelled:
                     # An atomic element had committed. The stage's element for it counts as lost.
-                    stage.total += len(item_ids)
-                    stage.cancelled += len(item_ids)
+                    lost = count_elements(self.db, item_ids)
+                    stage.total += lost
+                    stage.cancelled += lost
                 else:
                     fanout.add_elements(self.db, run, consumer, item_ids)
         if grown:

@@ -1,5 +1,6 @@
 """A claim on a work item, and the ways in which it can end."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -9,7 +10,11 @@ from fractor_django.core.steps import StepKind
 from fractor_django.models import Failure
 from fractor_django.store.backends.database import RUNNING_UNINDEXED
 from fractor_django.store.columns import if_small, select_list
-from fractor_django.workflow.states import SnoozeReason
+from fractor_django.workflow.states import Kind, SnoozeReason
+
+# Most items of a lost supervisor did not cause the loss. An item that was rescued this often runs
+# alone in its process, and from then on a loss counts as its crash.
+FREE_RESCUES = 2
 
 
 class Claim(NamedTuple):
@@ -134,6 +139,26 @@ class Suspended(msgspec.Struct, frozen=True, tag=6, array_like=True):
     until: float | None
 
 
+class Split(msgspec.Struct, frozen=True, tag=7, array_like=True):
+    """The outcome of a batch that failed for an unknown element's sake. Its halves run apart."""
+
+    #: How many claims the batch had.
+    claims: int = 1
+
+
+class Part(msgspec.Struct, frozen=True, array_like=True):
+    """The elements of a batch, by their offsets, that have the same outcome."""
+
+    offsets: list[int]
+    outcome: "Outcome"
+
+
+class Divided(msgspec.Struct, frozen=True, tag=8, array_like=True):
+    """The outcome of a batch whose elements have outcomes of their own."""
+
+    parts: list[Part]
+
+
 class Plan(msgspec.Struct, frozen=True):
     """The result of a job's plan item. The elements are in its pages."""
 
@@ -141,7 +166,7 @@ class Plan(msgspec.Struct, frozen=True):
     serial: bool = False
 
 
-Outcome = Succeeded | Failed | Snoozed | Released | Keyed | Spawned | Suspended
+Outcome = Succeeded | Failed | Snoozed | Released | Keyed | Spawned | Suspended | Split | Divided
 
 
 class Completion(NamedTuple):
@@ -152,3 +177,17 @@ class Completion(NamedTuple):
     duration: float = 0.0
     #: On this host's monotonic clock.
     ended: float = 0.0
+
+
+def completions_of(
+    claims: Sequence[Claim], outcome: Outcome, duration: float = 0.0, ended: float = 0.0
+) -> list[Completion]:
+    """A completion for each of the claims that shared an attempt."""
+    each = duration / len(claims)
+    if not isinstance(outcome, Divided) or claims[0].kind == Kind.BATCH:
+        return [Completion(claim, outcome, each, ended) for claim in claims]
+    return [
+        Completion(claims[offset], part.outcome, each, ended)
+        for part in outcome.parts
+        for offset in part.offsets
+    ]

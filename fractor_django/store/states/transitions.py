@@ -17,7 +17,7 @@ from fractor_django import signals
 from fractor_django.models import WorkItem
 from fractor_django.store.backends.database import Database
 from fractor_django.store.columns import column_kinds, select_list, table_of
-from fractor_django.workflow.states import ITEM_ENDS, BlockReason, ItemState, Transition
+from fractor_django.workflow.states import ITEM_ENDS, BlockReason, ItemState, Kind, Transition
 
 from .failures import FailedAttempt, add_failures
 from .outcomes import CLAIM_COLUMNS, Claim, Completion, Succeeded
@@ -68,6 +68,7 @@ _MOVE_KINDS = {"item": "int", "next": "text", "reason": "text"}
 _ERROR_KINDS = dict.fromkeys(("error_category", "error_severity", "error_code"), "text")
 _FAILURE_KINDS = {"failure": "int", "tolerated": "bool", **_ERROR_KINDS}
 _MICROSECONDS = "CAST(1000000 AS double precision)"
+_BATCH_SIZE = "SELECT batch_size FROM fractor_item WHERE id = ?"
 _new = tuple.__new__
 
 
@@ -249,7 +250,7 @@ def _follow(locked: LockedRuns, transition: Transition, move: Move) -> None:
         case ItemState.DEAD:
             locked.count_dead(item.job_id, move.tolerated, 1)
         case ItemState.CANCELLED:
-            job.cancelled += 1
+            job.cancelled += locked.db.value(_BATCH_SIZE, item.id) if item.kind == Kind.BATCH else 1
     _send_signals(locked.db, move)
 
 

@@ -168,7 +168,7 @@ def _run_atomically(call: StepCall, function: Callable[[], Any]) -> str:
     journal, key, before, _, retry = call
     began, db = monotonic(), journal.db
     with journal.guarded():
-        attempt = AtomicAttempt(journal.claim)
+        attempt = AtomicAttempt()
     with attempt, closing(SessionWatch(db.connection)) as watch:
         value = _call(call, function)
         if not (isinstance(value, WorkResult) and value.failure):

@@ -59,6 +59,8 @@ class Ending(NamedTuple):
 
 def refusal(ctx: "JobContext") -> str | None:
     """Why no attempt of this job can record anything, with the fix. `None` if it can."""
+    if ctx.spec.batch:
+        return "a batch, whose elements share one attempt. Take batch off this job"
     if ctx.spec.atomic:
         return (
             "an atomic job, whose one transaction would undo the record. Take atomic=True off the "

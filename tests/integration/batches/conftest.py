@@ -1,0 +1,1 @@
+from tests.racing import raced_db, racers  # noqa: F401
