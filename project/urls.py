@@ -8,6 +8,7 @@ from .showcase import views
 urlpatterns = [
     path("", views.upload, name="upload"),
     path("imports/<int:pk>/", views.progress, name="import"),
+    path("imports/<int:pk>/rows/<int:letter_id>/", views.correct, name="correct"),
     path("admin/", admin.site.urls),
     path("fractor/", include("fractor_django.urls")),
 ]

@@ -9,6 +9,10 @@ from itertools import islice
 DELIMITERS = ",;\t|"
 MOST_TITLE_LINES = 50
 REQUIRED = ("id", "name", "email", "signup_date")
+ENCODING_ADVICE = (
+    "Save the file as CSV in UTF-8, or name its encoding with --encoding "
+    "or the upload form's Encoding"
+)
 
 _HEADINGS = {
     "id": ("id", "customerid"),
@@ -18,7 +22,8 @@ _HEADINGS = {
     "signup_date": ("signupdate", "signup", "signedup"),
     "country": ("country", "countrycode"),
 }
-_COLUMNS = {heading: column for column, headings in _HEADINGS.items() for heading in headings}
+COLUMNS = tuple(_HEADINGS)
+_BY_HEADING = {heading: column for column, headings in _HEADINGS.items() for heading in headings}
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,9 @@ def find_header(lines: Iterable[str]) -> Header:
     """Read `lines` up to and including the header. Raise `ValueError` if there is none."""
     closest: list[str | None] = []
     for number, line in enumerate(islice(lines, MOST_TITLE_LINES + 1), 1):
+        # UTF-16 with no mark is valid UTF-8, with a NUL beside each letter.
+        if "\0" in line:
+            raise ValueError(f"line {number} holds NUL characters. {ENCODING_ADVICE}")
         for delimiter in DELIMITERS:
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
             found = [_column(cell) for cell in cells]
@@ -52,7 +60,7 @@ def find_header(lines: Iterable[str]) -> Header:
 
 
 def _column(heading: str) -> str | None:
-    return _COLUMNS.get(re.sub(r"[\W_]", "", heading).lower())
+    return _BY_HEADING.get(re.sub(r"[\W_]", "", heading).lower())
 
 
 def _missing(found: list[str | None]) -> list[str]:

@@ -30,3 +30,23 @@ class Origin(models.Model):
 
     def __str__(self) -> str:
         return f"run {self.run_id}, file {self.file_number}, line {self.line}"
+
+
+class Superseded(models.Model):
+    """A valid row that gave way to a later one with its id, and so does not count as loaded."""
+
+    run_id = models.BigIntegerField()
+    file_number = models.IntegerField()
+    line = models.BigIntegerField()
+    customer_id = models.BigIntegerField()
+
+    class Meta:
+        default_permissions = ()
+        constraints = [
+            models.UniqueConstraint(
+                name="customers_superseded_once", fields=["run_id", "file_number", "line"]
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"customer {self.customer_id} of run {self.run_id}"

@@ -1,62 +1,86 @@
 """Reads the rows of a CSV file as people save it, one at a time."""
 
+import codecs
 import csv
 from collections.abc import Iterable, Iterator
+from functools import cache
+from operator import itemgetter
 from typing import Any
 
-from charset_normalizer import from_bytes
-
-from .header import Header, find_header
+from .dates import DateOrder, is_ambiguous, order_of
+from .header import COLUMNS, ENCODING_ADVICE, Header, find_header
 from .records import Place, Row
+from .tidying import iso_date, trim
 
-# Given every code page, a few accented names are too little to choose by.
-ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
-SAMPLE_BYTES = 2**18
+_DATE = COLUMNS.index("signup_date")
+# A lone surrogate, which no text holds, marks the bytes that could not be decoded.
+_UNDECODED = "\ud800"
+codecs.register_error("customers.mark", lambda error: (_UNDECODED, error.end))
 
 
 class UnreadableFile(ValueError):
     """A file is missing, or cannot be read as a table of customers."""
 
 
-def read_rows(path: str, file_number: int = 0, encoding: str | None = None) -> Iterator[Row]:
-    """Yield each row that is not blank. Raise `UnreadableFile`, which names the cause."""
+def read_rows(
+    path: str,
+    file_number: int = 0,
+    encoding: str | None = None,
+    date_order: DateOrder | None = None,
+) -> Iterator[Row]:
+    """Yield each row that is not blank. Raise `UnreadableFile`, which names the cause.
+
+    With no `date_order`, an ambiguous date is rewritten in the order that the file's others prove.
+    """
+
+    # The proof may be on the last line, so the first ambiguous date costs a pass over the file.
+    @cache
+    def proven_order() -> DateOrder | None:
+        return order_of(trim(values[_DATE]) for _, values, _ in _table(path, encoding))
+
+    for line, values, surplus in _table(path, encoding):
+        id, name, email, phone, day, country = values
+        if not date_order and is_ambiguous(trim(day)):
+            day = iso_date(trim(day), proven_order())
+        yield Row(Place(path, file_number, line), id, name, email, phone, day, country, surplus)
+
+
+def _table(path: str, encoding: str | None) -> Iterator[tuple[int, tuple[str, ...], list[str]]]:
+    """Each row's line, its values in the order of `COLUMNS`, and those beyond the header."""
     try:
-        with open(path, encoding=encoding or _encoding_of(path), newline="") as lines:
+        with open(path, encoding=encoding or "utf-8-sig", newline="") as lines:
             header = find_header(lines)
+            # A column that the file or the row lacks is read from the padding.
+            padding = [""] * header.width
+            pick = itemgetter(*[header.columns.get(column, -1) for column in COLUMNS])
             for line, cells in _records(lines, header):
-                if any(map(str.strip, cells)) and not header.is_repeated_by(cells):
-                    yield _row(Place(path, file_number, line), cells, header)
+                values = pick(cells + padding)
+                if values[0].isdecimal() or _is_row(cells, header):
+                    beyond = cells[header.width :]
+                    yield line, values, beyond and [cell for cell in beyond if cell.strip()]
     except (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError) as error:
         raise UnreadableFile(f"Cannot read {path}: {error.strerror}.") from None
-    except UnicodeError as error:
+    except UnicodeError:
         raise UnreadableFile(
-            f"Cannot read {path}: it is not text in one known encoding ({error}). "
-            "Save it as CSV in UTF-8, or pass --encoding."
+            f"Cannot read {path}: line {_undecodable_line(path, encoding)} is not "
+            f"{encoding or 'UTF-8'} text. {ENCODING_ADVICE}."
         ) from None
     except (ValueError, csv.Error) as error:
         raise UnreadableFile(f"Cannot read {path}: {error}.") from None
 
 
-def _encoding_of(path: str) -> str:
-    # Scoring text as prose misjudges a column of names, so next to none of it is scored.
-    match = from_bytes(
-        _sample(path), cp_isolation=ENCODINGS, steps=1, chunk_size=1, preemptive_behaviour=False
-    ).best()
-    if match is None:
-        raise UnicodeError("neither Unicode nor Windows-1252")
-    return match.encoding
+def _is_row(cells: list[str], header: Header) -> bool:
+    return any(map(trim, cells)) and not header.is_repeated_by(cells)
 
 
-def _sample(path: str) -> bytearray:
-    """The first block with more than ASCII in it, or else the last: a file may be huge."""
-    sample = bytearray()
-    with open(path, "rb") as file:
-        while sample.isascii() and (block := file.read(SAMPLE_BYTES)):
-            sample[:] = block
-        # End on a whole character.
-        while not sample[-2:].isascii() and (more := file.read(4)):
-            sample += more
-    return sample
+def _undecodable_line(path: str, encoding: str | None) -> int:
+    """A file is decoded in blocks, so the error itself does not tell the line."""
+    with open(path, encoding=encoding or "utf-8", errors="customers.mark") as lines:
+        try:
+            return next((at for at, line in enumerate(lines, 1) if _UNDECODED in line), 1)
+        except UnicodeError:
+            # UTF-16 and UTF-32 refuse a file that does not start with their mark.
+            return 1
 
 
 def _records(lines: Iterable[str], header: Header) -> Iterator[tuple[int, list[str]]]:
@@ -81,8 +105,3 @@ def _records(lines: Iterable[str], header: Header) -> Iterator[tuple[int, list[s
         raise ValueError(
             f"line {number} has a quote that is never closed, or a huge value ({error})"
         ) from None
-
-
-def _row(place: Place, cells: list[str], header: Header) -> Row:
-    values = {column: cells[at] for column, at in header.columns.items() if at < len(cells)}
-    return Row(place, surplus=[cell for cell in cells[header.width :] if cell.strip()], **values)

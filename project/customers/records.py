@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import date
+from pathlib import PurePath
 
 
 @dataclass(frozen=True)
@@ -13,7 +14,7 @@ class Place:
     line: int
 
     def __str__(self) -> str:
-        return f"{self.file}, line {self.line}"
+        return f"{PurePath(self.file).name}, line {self.line}"
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,8 @@ class Extract(Worker[str, Iterator[Row]]):
 
     def process(self, work: Work[str]) -> Iterator[Row]:
         ctx = current_context()
-        yield from read_rows(work.input, ctx.each_index, ctx.arguments.encoding)
+        options = ctx.arguments
+        yield from read_rows(work.input, ctx.each_index, options.encoding, options.date_order)
 
 
 class Load(Worker[CustomerData, int]):
@@ -23,5 +24,5 @@ class Load(Worker[CustomerData, int]):
     atomic = True
 
     def process(self, work: Work[CustomerData]) -> int:
-        upsert(work.input, current_context().run_id or 0)
+        upsert([work.input], current_context().run_id or 0)
         return work.input.id

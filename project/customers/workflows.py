@@ -4,19 +4,19 @@ from datetime import date
 
 from django.utils.timezone import localdate
 
-from fractor_django import Context, Workflow, WorkResult, job
+from fractor_django import Context, Tolerate, Workflow, WorkResult, job
 from fractor_django.models import WorkflowRun
 
 from .dates import DateOrder
 from .records import CustomerData, Row
-from .report import Report, summarise
+from .report import Report, forget_pruned_runs, summarise
 from .rules import REJECTED, RejectedRow, check
 from .tidying import tidy
 from .workers import Extract, Load
 
 
 class ImportCustomers(Workflow):
-    """Imports CSV files. A bad row or file becomes a dead letter, and the rest goes on."""
+    """Imports CSV files. A bad row is set aside. A bad file fails the run, but the others load."""
 
     paths: list[str]
     #: The latest sign-up date that is accepted. Default: the day on which a row is validated.
@@ -27,7 +27,7 @@ class ImportCustomers(Workflow):
     class Meta:
         queue = "imports"
 
-    extract = job(Extract, each=lambda ctx: ctx.arguments.paths, tolerate=True)
+    extract = job(Extract, each=lambda ctx: ctx.arguments.paths, tolerate=Tolerate(count=0))
 
     @job(each=extract)
     def transform(self, ctx: Context[Row]) -> Row:
@@ -47,4 +47,5 @@ class ImportCustomers(Workflow):
 
     @job(needs=load, refresh=True)
     def report(self, ctx: Context) -> Report:
+        forget_pruned_runs()
         return summarise(WorkflowRun.objects.get(pk=ctx.run_id or 0))

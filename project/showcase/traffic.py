@@ -1,6 +1,5 @@
 """Places pretend orders for as long as the demo is served."""
 
-import os
 import random
 import threading
 from decimal import Decimal
@@ -10,8 +9,10 @@ from django.conf import settings
 from django.db import connections
 
 from fractor_django import Queue
+from project.customers.models import Customer
 from project.customers.workflows import ImportCustomers
 
+from .imports import imports
 from .workers import ChargeCard, Order, SendReceipt
 from .workflows import CloseTheDay
 
@@ -21,8 +22,7 @@ MOST_WAITING = 500
 
 def trade(stopping: threading.Event) -> None:
     """Import the sample files, then order every second and close the day every minute."""
-    samples = sorted((settings.BASE_DIR / "project/customers/samples").glob("*.csv"))
-    ImportCustomers(paths=[os.path.relpath(path) for path in samples]).enqueue()
+    import_samples()
     numbers = count(1001)
     for second in count():
         orders = [_order(next(numbers)) for _ in range(random.randint(0, 4) if second else 60)]
@@ -34,6 +34,13 @@ def trade(stopping: threading.Event) -> None:
         if stopping.wait(1):
             break
     connections.close_all()
+
+
+def import_samples() -> None:
+    """Start an import of the samples, but only on a new site, where it can overwrite nothing."""
+    if not (Customer.objects.exists() or imports().exists()):
+        samples = sorted((settings.BASE_DIR / "project/customers/samples").glob("*.csv"))
+        ImportCustomers(paths=[str(path) for path in samples]).enqueue()
 
 
 def _order(number: int) -> Order:

@@ -11,7 +11,6 @@ from playwright.sync_api import expect, sync_playwright
 
 from fractor_django import Queue
 from fractor_django.models import DeadLetter, SupervisorState, WorkItem
-from project.customers.models import Customer
 from tests.integration.admin.pages import url
 from tests.processes import until
 from tests.sample import trace
@@ -99,30 +98,6 @@ def test_a_run_is_started_and_watched_to_its_end_without_a_reload(page, topic):
     expect(page.get_by_text("through the gate")).to_be_visible()
     expect(page.get_by_role("button", name="Live")).to_be_hidden()
     assert page.evaluate("window.untouched")
-
-
-def test_an_uploaded_row_is_rejected_corrected_and_loaded(page, tmp_path):
-    file = tmp_path / "new.csv"
-    file.write_text(
-        "id,name,email,phone,signup_date,country\n"
-        "9001,Ada Vale,ada@example.com,202 555 0101,2024-01-02,US\n"
-        "9002,Bo Reed,bo.example.com,202 555 0102,2024-01-03,US\n"
-    )
-    page.goto("/")
-    page.get_by_label("CSV file").set_input_files(file)
-    page.get_by_role("button", name="Import").click()
-    expect(page.locator("#fr-run-state")).to_have_text("succeeded")
-    expect(page.locator("#loaded")).to_have_text("1")
-    progress = page.url
-
-    page.get_by_role("link", name="Correct").click()
-    box = page.get_by_label("Input")
-    box.fill(box.input_value().replace("bo.example.com", "bo@example.com"))
-    page.get_by_role("button", name="Replay with this input").click()
-    expect(page.locator(".fr-facts .fr-badge")).to_have_text("succeeded")
-    page.goto(progress)
-    expect(page.locator("#loaded")).to_have_text("2")
-    assert Customer.objects.get(pk=9002).email == "bo@example.com"
 
 
 def test_an_error_group_is_found_and_replayed_in_two_clicks(page, topic):

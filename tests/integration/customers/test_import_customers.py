@@ -25,22 +25,22 @@ def test_the_samples_give_the_same_customers_when_imported_twice(transactional_d
     assert json.loads(capfd.readouterr().out) == {
         "files": 2,
         "extracted": 10,
-        "loaded": 6,
-        "rejected": 4,
+        "loaded": 7,
+        "rejected": 3,
         "processing_errors": 0,
-        "success_rate": 60.0,
+        "success_rate": 70.0,
     }
     first = list(Customer.objects.order_by("id").values_list())
-    assert [values[0] for values in first] == [101, 102, 103, 105, 201, 202]
+    assert [values[0] for values in first] == [101, 102, 103, 105, 201, 202, 203]
     maren = ("Maren Holt", "maren.holt@example.com", "2025550114", date(2023, 2, 11), "US")
     assert first[0][1:] == maren
-    assert DeadLetter.objects.filter(error_category="validation").count() == 4
+    assert DeadLetter.objects.filter(error_category="validation").count() == 3
 
     call_command("import_customers", *SAMPLES, "--as-of=2024-10-15")
     out, err = capfd.readouterr()
     assert list(Customer.objects.order_by("id").values_list()) == first
     assert "shop.csv, line 7: name is missing; phone '0142' has fewer than 7 digits" in out
-    assert out.endswith("success_rate: 60.0\nerrors by category: validation 4\n")
+    assert out.endswith("success_rate: 70.0\nerrors by category: validation 3\n")
     assert all(stage in err for stage in ("extract", "transform", "validate", "load"))
 
 
@@ -56,6 +56,7 @@ def test_bad_files_load_nothing_and_fail_the_command_while_the_others_load(start
     assert "such.csv: No such file or directory" in command.output
     assert "torn.csv: line 2992 has a quote that is never closed" in command.output
     assert "loaded: 1\nrejected: 1\nprocessing_errors: 2\n" in command.output
+    assert WorkflowRun.objects.get().state == "failed"
     assert "Traceback" not in command.output
     assert "\x1b" not in command.output
 
@@ -64,7 +65,8 @@ def test_of_rows_with_one_id_the_last_one_given_wins(transactional_db, save):
     # The long file is read last, so its rows arrive last.
     long = save(*(row(number % 50, "Early") for number in range(600)), name="long.csv")
     short = save(row(7, "Middle"), row(7, "Last"), name="short.csv")
-    call_command("import_customers", long, short, stdout=StringIO(), stderr=StringIO())
+    call_command("import_customers", long, short, stdout=(out := StringIO()), stderr=StringIO())
+    assert "loaded: 50\n" in out.getvalue() and "superseded: 552\n" in out.getvalue()
     assert Customer.objects.count() == 50
     assert Customer.objects.get(id=7).name == "Last"
 

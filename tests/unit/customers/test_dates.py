@@ -48,5 +48,5 @@ def test_an_order_settles_day_and_month():
     assert read_date("03/04/2024", "dmy") == date(2024, 4, 3)
     assert read_date("03/04/2024", "mdy") == date(2024, 3, 4)
     assert read_date("2024-03-04", "dmy") == date(2024, 3, 4)
-    with pytest.raises(ValueError, match="not a date"):
+    with pytest.raises(ValueError, match="not a date with the month first"):
         read_date("23/09/2024", "mdy")

@@ -1,9 +1,11 @@
 import tracemalloc
 from dataclasses import astuple
+from datetime import date, timedelta
 
 import pytest
 
-from project.customers.reading import SAMPLE_BYTES, UnreadableFile, read_rows
+from project.customers.reading import UnreadableFile, read_rows
+from project.customers.tidying import tidy
 
 ADA = "1,Ada,ada@example.com,5551234,2024-01-15,us"
 BEN = "2,Ben,ben@example.com,,2024-02-20,ca"
@@ -13,29 +15,69 @@ def values(path, **options):
     return [",".join(astuple(row)[1:7]) for row in read_rows(path, **options)]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
-@pytest.mark.parametrize("name", ["José", "JÜRGEN MAAß", "Åsa Øst", "O\u2019Dell", "Šárka", "ÉÉ"])
-@pytest.mark.parametrize("count", [1, 200])
-def test_names_survive_the_usual_encodings(save, encoding, name, count):
-    lines = [ADA.replace("Ada", name)] * count
-    assert values(save(*lines, encoding=encoding, end="\r\n")) == lines
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@pytest.mark.parametrize("named", [None, "utf-8"])
+def test_utf_8_is_read_with_or_without_its_mark(save, encoding, named):
+    line = ADA.replace("Ada", "Łukasz 李")
+    assert values(save(line, encoding=encoding), encoding=named) == [line]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
-def test_a_first_accent_far_into_a_file_is_read(save, encoding):
-    lines = [ADA] * (2 * SAMPLE_BYTES // len(ADA)) + [BEN.replace("Ben", "Zoë")]
-    assert values(save(*lines, encoding=encoding))[-1] == lines[-1]
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(
+    ("encoding", "name", "line"),
+    [
+        ("cp1250", "Łukasz", 1002),
+        ("cp1252", "José", 1002),
+        ("mac_roman", "Zoë", 1002),
+        ("utf-16", "Иван", 1),
+        ("utf-16-le", "Ada", 1),
+    ],
+)
+def test_another_encoding_is_refused_with_its_line_until_it_is_named(
+    save, encoding, name, line, end
+):
+    lines = [BEN] * 1000 + [ADA.replace("Ada", name), BEN]
+    path = save(*lines, encoding=encoding, end=end)
+    with pytest.raises(UnreadableFile, match=f"line {line} .*--encoding.*form's Encoding"):
+        values(path)
+    assert values(path, encoding=encoding) == lines
 
 
-@pytest.mark.parametrize("padding", ["", "x", "xx"])
-def test_a_character_across_the_end_of_the_sample_is_read(save, padding):
-    lines = [ADA.replace("Ada", padding + "李" * 30_000)] * 4
-    assert values(save(*lines)) == lines
+@pytest.mark.parametrize(("named", "line"), [("cp1252", 3), ("utf-16", 1)])
+def test_a_file_that_is_not_in_the_named_encoding_is_refused(save, named, line):
+    with pytest.raises(UnreadableFile, match=f"line {line} is not {named} text"):
+        values(save(BEN, ADA.replace("Ada", "Łukasz")), encoding=named)
 
 
-def test_another_encoding_can_be_named(save):
-    line = ADA.replace("Ada", "Иван")
-    assert values(save(line, encoding="cp1251"), encoding="cp1251") == [line]
+def dates_read(save, *days, **options):
+    path = save(*(ADA.replace("2024-01-15", day) for day in days))
+    return [tidy(row, **options).signup_date for row in read_rows(path, **options)]
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    ["{0:%d.%m.%Y}", "{0.month}/{0.day}/{0.year}", " {0:%d/%m/%y} 9:30 ", "{0:%m-%d-%Y}"],
+)
+def test_a_year_of_dates_settles_its_own_order(save, spelling):
+    year = [date(2024, 1, 1) + timedelta(days) for days in range(366)]
+    assert dates_read(save, *map(spelling.format, year)) == [day.isoformat() for day in year]
+
+
+@pytest.mark.parametrize(
+    "others",
+    [
+        [],
+        ["2024-10-14", "14 October 2024", "05/05/2024", "31/02/2024"],
+        ["14/10/2024", "10/14/2024"],
+    ],
+)
+def test_a_date_stays_ambiguous_where_no_other_settles_it_or_they_disagree(save, others):
+    assert dates_read(save, "03/04/2024", *others)[0] == "03/04/2024"
+
+
+def test_a_given_order_outranks_the_files_own(save):
+    read = dates_read(save, "03/04/2024", "14/10/2024", date_order="mdy")
+    assert read == ["2024-03-04", "14/10/2024"]
 
 
 @pytest.mark.parametrize("delimiter", [";", "\t", "|", ", "])
@@ -91,10 +133,10 @@ def test_a_folder_and_a_binary_file_are_unreadable(tmp_path):
 
 
 def test_a_file_is_never_held_in_memory(save):
-    path = save(*[ADA.replace("Ada", "a" * 10_000)] * 2000)
+    path = save(*[ADA.replace("Ada", "a" * 10_000).replace("2024-01-15", "3/4/2024")] * 2000)
     tracemalloc.start()
     try:
         assert sum(1 for _ in read_rows(path)) == 2000
-        assert tracemalloc.get_traced_memory()[1] < 8_000_000
+        assert tracemalloc.get_traced_memory()[1] < 1_000_000
     finally:
         tracemalloc.stop()

@@ -8,7 +8,7 @@ from project.customers.rules import RejectedRow, check
 from project.customers.tidying import tidy
 
 AS_OF = date(2025, 6, 1)
-GOOD = Row(Place("a.csv", 0, 7), "1", "Ada", "ada@example.com", "5551234", "2024-01-15", "US")
+GOOD = Row(Place("/srv/a.csv", 0, 7), "1", "Ada", "ada@example.com", "5551234", "2024-01-15", "US")
 
 
 @pytest.mark.parametrize(
@@ -16,13 +16,26 @@ GOOD = Row(Place("a.csv", 0, 7), "1", "Ada", "ada@example.com", "5551234", "2024
     [
         ("id", " 12.0 ", 12),
         ("id", '="007"', 7),
-        ("name", " ada \u00a0 NORTH ", "Ada North"),
+        ("name", " ada \u00a0 north ", "Ada North"),
+        ("name", "JOHN MCDONALD-SMITH III", "John McDonald-Smith III"),
+        ("name", "MACY'S GMBH", "Macy's GmbH"),
+        ("name", "JÜRGEN MAAß", "Jürgen Maaß"),
+        ("name", "İSMAİL", "İsmail"),
+        ("name", "İSMAİL YILMAZ", "İsmail Y\u0131lmaz"),
+        ("name", "ismail y\u0131lmaz", "İsmail Y\u0131lmaz"),
+        ("name", "3M COMPANY", "3M Company"),
         ("name", "anne-marie o'dell", "Anne-Marie O'Dell"),
-        ("name", "lucia McKay", "Lucia McKay"),
         ("name", "zoe\u0308", "Zoë"),
         ("email", "\u200bAda@Example.COM ", "ada@example.com"),
         ("phone", "+1 (202) 555-0114", "12025550114"),
         ("phone", "5551234.0", "5551234"),
+        ("phone", "+44 (0)20 7946 0321", "442079460321"),
+        ("phone", "0044(0) 20 7946 0321", "00442079460321"),
+        ("phone", "+44 (020) 7946 0321", "442079460321"),
+        ("phone", "(020) 7946 0321", "02079460321"),
+        ("phone", "+39 (06) 5550 1234", "390655501234"),
+        ("phone", "(+49) 30123 4567890", "49301234567890"),
+        ("phone", "Tel. 030 / 23125\u2011404", "03023125404"),
         ("phone", "", ""),
         ("phone", "N/A", ""),
         ("signup_date", "1 June 2025", AS_OF),
@@ -48,6 +61,14 @@ def test_values_take_their_usual_form(column, text, value):
         ("email", "a" * 250 + "@example.com", "longer than 254"),
         ("phone", "555-123", "fewer than 7 digits"),
         ("phone", "call reception", "fewer than 7 digits"),
+        ("phone", "555-0114 ext. 12", "has an extension"),
+        ("phone", "+1 (202) 555-0114 x12", "has an extension"),
+        ("phone", "555-0114 555-0115", "more than one number"),
+        ("phone", "555-0114\n555-0115", "more than one number"),
+        ("phone", "+48 22 555 01 87 or +48 22 555 01 88", "more than one number"),
+        ("phone", "555-0114/15", "more than a number"),
+        ("phone", "555-0114 (12)", "more than a number"),
+        ("phone", "1-800-555-CALL", "more than a number"),
         ("phone", "4.47701E+11", "rounded"),
         ("phone", "1" * 21, "longer than 20"),
         ("signup_date", "", "signup_date is missing"),
@@ -62,6 +83,17 @@ def test_each_rule_gives_its_reason(column, text, reason):
         check(tidy(replace(GOOD, **{column: text})), AS_OF)
     assert len(caught.value.reasons) == 1
     assert len(str(caught.value)) < 200
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("McDonald-Smith", "John Smith III", "Acme GmbH", "Macy's", "Ludwig van Beethoven"),
+        *("BMW group", "eBay", "IŞIK", "<b>ada</b>", "李明"),
+    ],
+)
+def test_a_name_in_mixed_case_or_of_uncertain_case_is_kept(name):
+    assert tidy(replace(GOOD, name=name)).name == name
 
 
 def test_a_rejection_names_the_file_the_line_and_every_reason():

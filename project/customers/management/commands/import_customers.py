@@ -46,8 +46,8 @@ class Command(BaseCommand):
         add = parser.add_argument
         add("files", nargs="+", metavar="FILE", help="Where ids repeat, the last row wins.")
         add("--as-of", type=_day, metavar="DATE", help="Reject later sign-ups. Default: today.")
-        add("--date-order", choices=get_args(DateOrder), help="How to read 03/04/2024.")
-        add("--encoding", type=_encoding, help="For files in neither Unicode nor Windows-1252.")
+        add("--date-order", choices=get_args(DateOrder), help="If a file's dates don't show it.")
+        add("--encoding", type=_encoding, help="Such as cp1252. Default: UTF-8.")
         add("--json", action="store_true", help="Print the figures as JSON, the rest to stderr.")
 
     def handle(self, *args: Any, **options: Any) -> None:
@@ -55,6 +55,7 @@ class Command(BaseCommand):
         run = self._import(options)
         figures = asdict(summarise(run))
         by_category = figures.pop("errors_by_category")
+        asides = {name: figures.pop(name) for name in ("superseded", "discarded")}
         self.stderr.style_func = None
         prose = self.stderr if options["json"] else self.stdout
         letters = DeadLetter.objects.filter(run=run)
@@ -65,6 +66,9 @@ class Command(BaseCommand):
         else:
             for name, value in figures.items():
                 self.stdout.write(f"{name}: {value}")
+        for name, count in asides.items():
+            if count:
+                prose.write(f"{name}: {count}")
         counts = ", ".join(f"{category} {count}" for category, count in by_category.items())
         prose.write(f"errors by category: {counts or 'none'}")
         if figures["processing_errors"] or run.state != "succeeded":
@@ -98,6 +102,8 @@ def _list(stream: OutputWrapper, title: str, letters: Any) -> None:
         return
     stream.write(f"{title}:")
     for letter in letters.select_related("last_failure").order_by("position")[:MOST_LISTED]:
-        stream.write(f"  {printable(letter.error_message)}")
+        # A row's message has only its file's name, which two files may share.
+        folder = os.path.dirname(letter.error_context.get("file", ""))
+        stream.write(f"  {printable(os.path.join(folder, letter.error_message))}")
     if count > MOST_LISTED:
         stream.write(f"  and {count - MOST_LISTED:,} more, among the dead letters in the admin")
