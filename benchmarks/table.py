@@ -122,7 +122,7 @@ def _step_rows() -> dict[str, Row]:
             "steps.resume",
             "s",
             _each(resumed, 0.2) + _each(resumed, 2, unit="reads a 1,000 steps"),
-            fewest=2000,
+            fewest=4000,
         ),
         "sleepers": _row(
             "Beside items that sleep or wait for an event",

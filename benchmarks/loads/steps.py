@@ -52,7 +52,7 @@ def sleepers(system: System, size: int, present: bool = True) -> Figures:
     if present:
         for item in _suspended([steps.Sleeper.enqueue(None), steps.Waiter.enqueue(None)]):
             clone_item(item, size // 2 - 1)
-        settle()
+    settle()
     system.counts_server = True
     figures = {"% of a core": idle_share(system, IDLE_SECONDS)}
     figures["ms to start"] = start_delay(system, range(first, first + PICK_UPS))
