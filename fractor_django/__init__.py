@@ -1,5 +1,8 @@
 """Parallel workers, durable jobs and workflows for Django. Importing this needs no settings."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from .core.context import Context, LazyOutput, current_context
 from .core.errors.classification import ErrorCategory, Severity, register_error
 from .core.exceptions import (
@@ -94,3 +97,13 @@ __all__ = [
     "register_type",
     "worker",
 ]
+
+if TYPE_CHECKING:
+    from .models import Schedule as Schedule
+else:
+
+    def __getattr__(name: str) -> type:
+        # A model needs settings, so `Schedule` is imported on demand and is not in `__all__`.
+        if name != "Schedule":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return import_module(".models", __name__).Schedule

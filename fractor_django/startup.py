@@ -16,6 +16,7 @@ from .api.backend import Backend
 from .conf import config
 from .core.backend import install
 from .engine.logs import stamp_records
+from .engine.schedules import slot
 from .engine.supervisor.maintenance import Duty, extra_duties
 from .insights.periods import compact
 from .insights.unrunnable import check_unfinished_work
@@ -42,6 +43,7 @@ def start() -> None:
         django_checks.register(check, "fractor")
     django_checks.register(check_unfinished_work, django_checks.Tags.database)
     registry.discover()
+    slot.register_if_needed()
     _start_integrations()
 
 
@@ -49,7 +51,7 @@ def _start_integrations() -> None:
     # Wrong settings are for the system checks to report.
     with suppress(ImproperlyConfigured):
         if apps.is_installed("django_q"):
-            import_module(".integrations.schedules.scheduler", __package__).start()
+            import_module(".integrations.django_q.scheduler", __package__).start()
             if configured.broker_is_ours():
                 import_module(".integrations.django_q.task", __package__).start()
             elif configured.cluster_queues():

@@ -9,6 +9,7 @@ from . import (
     queue,
     reading,
     request_connections,
+    schedules,
     waiting,
 )
 
@@ -17,6 +18,7 @@ class Backend:
     """The functions of `api/` that the lower layers call, each with its own signature."""
 
     enqueue_many = staticmethod(enqueue.enqueue_many)
+    enqueue_stored = staticmethod(enqueue.enqueue_stored)
     start_run = staticmethod(enqueue.start_run)
     start_runs = staticmethod(enqueue.start_runs)
     enqueue = staticmethod(enqueue.enqueue)
@@ -38,6 +40,11 @@ class Backend:
     replay_with = staticmethod(operating.replay_with)
     discard = staticmethod(operating.discard)
     rerun_from = staticmethod(operating.rerun_from)
+
+    set_schedule = staticmethod(schedules.set_schedule)
+    pause_schedule = staticmethod(schedules.pause)
+    resume_schedule = staticmethod(schedules.resume)
+    run_schedule = staticmethod(schedules.run_now)
 
     set_paused = staticmethod(queue.set_paused)
     paused_queues = staticmethod(queue.paused_names)

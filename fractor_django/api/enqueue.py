@@ -1,13 +1,15 @@
 """Enqueues workers' items and workflows' runs."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache
+from itertools import groupby
 from typing import Any
 
 from django.db.models.base import ModelState
 
-from fractor_django import PayloadError, Work, Worker
+from fractor_django import PayloadError, Priority, Work, Worker
 from fractor_django.core.backend import BatchOptions, EnqueueOptions
 from fractor_django.models import WorkflowRun, WorkItem
 from fractor_django.registry import registry
@@ -18,11 +20,11 @@ from fractor_django.store.items import timers
 from fractor_django.store.limits.admission import encode_limits
 from fractor_django.store.runs import start
 from fractor_django.store.runs.settle import Settlement
-from fractor_django.store.states.insert import Placement, insert_one
+from fractor_django.store.states.insert import Placement, insert_numbered, insert_one
 from fractor_django.workflow.job_spec import JobSpec
 from fractor_django.workflow.workflow import Workflow, stored_arguments
 
-from .placement import place
+from .placement import default_placement, place
 from .tracing import traced
 
 RUNS_PER_PAGE = 1000
@@ -124,6 +126,22 @@ def start_runs(cls: type[Workflow], workflows: Iterable[Workflow], options: Batc
     with db.transaction(guarded=False):
         pages = store.in_pages(rows(), RUNS_PER_PAGE)
         return sum(len(_start(db, name, placement, page)) for page in pages)
+
+
+def enqueue_stored(
+    name: str, queue: str | None, priority: Priority | None, rows: list[tuple[str, str | None]]
+) -> list[int]:
+    """Enqueue work that has no keys, from its stored input and captured values. Return its ids."""
+    db, placement = database(), default_placement(queue, priority)
+    placements = {text: replace(placement, captured_json=text) for _, text in rows}
+    if name not in registry.workflows:
+        return insert_numbered(db, [placements[c].item(name, text, None) for text, c in rows])
+    graph, started = registry.workflows[name].graph, []
+    with Settlement(db) as settlement:
+        for captured, alike in groupby(rows, key=lambda row: row[1]):
+            arguments: list[tuple[str, int | None]] = [(text, None) for text, _ in alike]
+            started += start.start_runs(settlement, name, graph, placements[captured], arguments)
+    return [run_id for run_id, _ in started]
 
 
 def _start(

@@ -32,13 +32,13 @@ def place(
         if value is not None or name not in EnqueueOptions.__annotations__
     }
     placement = (
-        _checked(given, queue, priority, batch) if given else _default_placement(queue, priority)
+        _checked(given, queue, priority, batch) if given else default_placement(queue, priority)
     )
     return replace(placement, captured_json=text) if (text := capture()) else placement
 
 
 @cache
-def _default_placement(queue: str | None, priority: Priority | None) -> Placement:
+def default_placement(queue: str | None, priority: Priority | None) -> Placement:
     return _checked({}, queue, priority, False)
 
 

@@ -11,9 +11,9 @@ from django.db import router
 
 from fractor_django.checks import queue_connection
 from fractor_django.conf import config
+from fractor_django.engine.schedules.declared import declarations
 
 from . import configured
-from .schedules.declared import declarations
 
 
 def check_schedules(**_: Any) -> list[CheckMessage]:
@@ -30,8 +30,7 @@ def check_django_q(**_: Any) -> list[CheckMessage]:
     except ImproperlyConfigured:
         return []
     broker = configured.broker_is_ours()
-    scheduled = [f"the schedules of {each.name}" for each in declarations()[0]]
-    users = [*scheduled, *(["the broker in Q_CLUSTER"] if broker else [])]
+    users = ["the broker in Q_CLUSTER"] if broker else []
     if not apps.is_installed("django_q"):
         users += [f"the engine of the queue {queue!r}" for queue in queues]
         message = f"Add 'django_q' to INSTALLED_APPS, for {', '.join(dict.fromkeys(users))}."

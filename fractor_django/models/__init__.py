@@ -8,6 +8,7 @@ from .metrics import AttemptFigure, FailureFigure
 from .operations import QueueState, SupervisorState
 from .page import Feed, Page
 from .run import JobRun, WorkflowRun
+from .schedule import Schedule
 from .sections import ErrorGroup, Overview, WorkflowDefinition
 from .step import Event, Step
 from .submission import Submission
@@ -27,6 +28,7 @@ __all__ = [
     "Overview",
     "Page",
     "QueueState",
+    "Schedule",
     "Step",
     "Submission",
     "SupervisorState",

@@ -11,6 +11,7 @@ from django.db import connections
 from fractor_django import signals
 from fractor_django.conf import config
 from fractor_django.core.loggers import logger
+from fractor_django.engine.schedules.scheduler import POLL_SECONDS, Scheduler
 from fractor_django.models import DeadLetter
 from fractor_django.registry import registry
 from fractor_django.store import prune
@@ -31,9 +32,11 @@ class Duty:
     name: str
     every: float
     do: Callable[[], object]
+    #: Gives a shorter wait than `every`, where the duty knows when it is next needed.
+    pause: Callable[[], float] | None = None
 
 
-#: Duties that the layers above add, such as firing schedules. `Workflow.run()` does not do them.
+#: Duties that the layers above add, such as compacting metrics. `Workflow.run()` does not do them.
 extra_duties: list[Duty] = []
 
 
@@ -58,7 +61,8 @@ class MaintenanceThread(threading.Thread):
         while not self._stopping.wait(min(due.values()) - monotonic()):
             for duty in [duty for duty in due if due[duty] <= monotonic()]:
                 try:
-                    due[duty] = monotonic() + (0 if duty.do() else duty.every)
+                    pause = 0 if duty.do() else duty.pause() if duty.pause else duty.every
+                    due[duty] = monotonic() + pause
                     errors.succeeded(duty.name)
                 # A signal receiver's `sys.exit()` would end the thread in silence.
                 except BaseException as error:
@@ -93,6 +97,8 @@ def maintenance_thread(registration: Registration) -> MaintenanceThread:
         duties.append(Duty("prune limits", 60, lambda: transact(prune.prune_limits) >= prune.PAGE))
         if (keep := config().keep_finished) is not None:
             duties.append(Duty("prune finished work", min(max(keep / 2, 1), 600), _Pruning(keep)))
+        scheduler = Scheduler(registration.claimant)
+        duties.append(Duty("fire schedules", POLL_SECONDS, scheduler.tick, lambda: scheduler.pause))
         duties += extra_duties
     return MaintenanceThread("fractor-maintenance", duties)
 

@@ -17,15 +17,17 @@ from django_q.tasks import async_task
 
 from fractor_django import ItemState
 from fractor_django.core.loggers import logger
+from fractor_django.engine.schedules.scheduler import Scheduler
 from fractor_django.insights.status import is_served
 from fractor_django.integrations.configured import cluster_queues
-from fractor_django.integrations.schedules.scheduler import Scheduler
 from fractor_django.models import WorkItem
 from fractor_django.store import supervisors
 from fractor_django.store.backends.connect import database, exclusively
 from fractor_django.store.backends.database import Database, readied_listeners
 from fractor_django.store.items import timers
 from fractor_django.store.items.claim import Claimant
+
+from .scheduler import RowScheduler
 
 # A process sends at most one wake-up a queue in this time. The burst waits that long too.
 QUIET_SECONDS = 0.5
@@ -70,9 +72,9 @@ def backstop() -> None:
     if not cluster_queues():
         Schedule.objects.filter(name=BACKSTOP).delete()
         return
-    scheduler = Scheduler()
-    while scheduler.tick():
-        pass
+    for scheduler in (Scheduler(), RowScheduler()):
+        while scheduler.tick():
+            pass
     for queue in filter(_needs_a_burst, cluster_queues()):
         _send(queue)
 

@@ -28,6 +28,7 @@ _CAPTURED_COLUMNS = {
     "fractor_item": ["run__captured_json", "captured_json"],
     "fractor_failure": ["item__run__captured_json", "item__captured_json"],
     "fractor_run": ["captured_json"],
+    "fractor_schedule": ["captured_json"],
     "fractor_job": ["run__captured_json"],
 }
 # No schema's name holds this.

@@ -112,6 +112,12 @@ def insert_all(db: Database, items: list[NewItem]) -> None:
         _wake(db, item, 1)
 
 
+def insert_numbered(db: Database, items: list[NewItem]) -> list[int]:
+    """Insert items that have no keys, and return their ids in the same order."""
+    db.readied.update(item.queue for item in items)
+    return sorted(db.column(_INSERT_ALL + " RETURNING id", items))
+
+
 def insert_copies(db: Database, item: NewItem, source: str, *parameters: Any, **own: str) -> int:
     """Insert a copy of `item` for each row of `source`. `own` has the SQL of what differs."""
     count = db.execute(*_for_one(item, f"CROSS JOIN {source}", **own), *parameters)

@@ -27,7 +27,7 @@ from fractor_django import (
     job,
     worker,
 )
-from fractor_django.integrations.schedules.declared import declarations
+from fractor_django.engine.schedules.declared import declarations
 from fractor_django.models import DeadLetter, WorkItem
 from fractor_django.testing import assert_enqueued, drain, enqueued
 from tests.sample.models import Entry

@@ -27,7 +27,7 @@ from django_q.tasks import (
 from fractor_django.integrations.configured import BROKER
 from fractor_django.integrations.django_q import Broker
 from fractor_django.integrations.django_q import task as runner
-from fractor_django.integrations.schedules.scheduler import Scheduler
+from fractor_django.integrations.django_q.scheduler import RowScheduler
 from fractor_django.models import DeadLetter, WorkItem
 from fractor_django.testing import drain
 from tests.integration.integrations import functions
@@ -209,7 +209,7 @@ def test_its_schedules_keep_their_hook_group_and_cluster(broker, topic):
         "tests.integration.integrations.functions.step", topic, value=3, next_run=past, **options
     )
     for _ in range(2):
-        Scheduler().tick()
+        RowScheduler().tick()
     assert drain(queues=["slow"]) == 1
     assert (list(result_group("steps")), trace.notes(f"{topic}.hook")) == ([3], [True])
     assert Schedule.objects.get().success()

@@ -22,7 +22,7 @@ from fractor_django import (
 )
 from fractor_django.core.backend import EnqueueOptions
 from fractor_django.core.misspelt_options import WORKER_OPTIONS
-from fractor_django.integrations.schedules.declared import declarations
+from fractor_django.engine.schedules.declared import declarations
 from fractor_django.models import DeadLetter, WorkItem
 from fractor_django.registry import registry
 from fractor_django.testing import drain

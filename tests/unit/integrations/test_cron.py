@@ -1,4 +1,5 @@
 from datetime import datetime, timedelta
+from itertools import islice
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -20,6 +21,30 @@ at = datetime.fromisoformat
 )
 def test_a_daily_time_comes_once_on_the_days_of_clock_changes(after, slot):
     assert Cron("30 2 * * *", tz="Europe/Berlin").next_slot(at(after)).isoformat() == slot
+
+
+@pytest.mark.parametrize(
+    ("shorthand", "slot"),
+    [
+        *[("@hourly", "2027-01-05T13:00Z"), ("@daily", "2027-01-06T00:00Z")],
+        *[("@weekly", "2027-01-10T00:00Z"), ("@monthly", "2027-02-01T00:00Z")],
+        *[("@yearly", "2028-01-01T00:00Z"), ("@Annually", "2028-01-01T00:00Z")],
+    ],
+)
+def test_shorthands(shorthand, slot):
+    assert Cron(shorthand).next_slot(at("2027-01-05T12:00Z")) == at(slot)
+
+
+@pytest.mark.parametrize("expression", ["30 2 * * *", "0,30 2,3 * * *", "*/20 * * * *", "@hourly"])
+@pytest.mark.parametrize("start", ["2027-03-26T23:00:01Z", "2027-10-29T23:00:01Z"])
+def test_the_slots_backwards_are_the_slots_forwards_over_a_clock_change(expression, start):
+    cron, slots = Cron(expression, tz="Europe/Berlin"), [at(start)]
+    while slots[-1] < slots[0] + timedelta(days=3):
+        slots.append(cron.next_slot(slots[-1]))
+    forwards = [slot.timestamp() for slot in slots[1:]]
+    for count, until in enumerate(slots[1:], 1):
+        backwards = [slot.timestamp() for slot in islice(cron.slots_until(until), min(count, 8))]
+        assert backwards == forwards[:count][::-1][:8]
 
 
 def test_an_hourly_slot_comes_in_both_repeats_of_an_hour():

@@ -12,7 +12,7 @@ class SiteConfig(AppConfig):
 
     def ready(self):
         if topic := os.environ.get("CLOCK_TOPIC"):
-            scheduler = import_module("fractor_django.integrations.schedules.scheduler")
+            scheduler = import_module("fractor_django.engine.schedules.scheduler")
             scheduler.database_time = lambda: read_clock(topic)
 
 

@@ -1,4 +1,4 @@
-"""Reads a `Schedule` row: its slots (the times at which it fires), and the work that it starts."""
+"""Reads a row of django-q2's `Schedule`: its slots, and the work that it starts."""
 
 import ast
 from collections.abc import Iterable
@@ -14,14 +14,11 @@ from django_q.conf import Conf
 from django_q.models import Schedule
 from django_q.tasks import async_task
 
-from fractor_django import DefinitionError
-from fractor_django.core.policies.cron import Cron, later_by
+from fractor_django.core.policies.cron import later_by
+from fractor_django.engine.schedules.target import target_named
 from fractor_django.registry import registry
 from fractor_django.workflow.arguments import with_defaults
 from fractor_django.workflow.workflow import restore
-
-from .declared import Declaration
-from .slot import Slot, StartSlot
 
 
 def as_column(moment: datetime) -> datetime:
@@ -31,37 +28,25 @@ def as_column(moment: datetime) -> datetime:
     return timezone.make_naive(moment, timezone.get_default_timezone())
 
 
-def slots_of(
-    row: Schedule, declared: Declaration | None, now: datetime
-) -> tuple[datetime, datetime | None]:
+def slots_of(row: Schedule, now: datetime) -> tuple[datetime, datetime | None]:
     """The latest slot that is due, and the first that is not. Earlier missed slots are dropped."""
     due = _aware(row.next_run)
     if row.schedule_type == Schedule.ONCE:
         return due, None
     if row.schedule_type == Schedule.CRON:
-        last, following = _slots_around(row.cron or "", declared, now)
+        last, following = _slots_around(row.cron or "", now)
         # Without time zones, a time in the hour that the clocks repeat may read as due already.
         while as_column(following) <= as_column(now):
-            _, following = _slots_around(row.cron or "", declared, following)
+            _, following = _slots_around(row.cron or "", following)
         return max(due, last, key=datetime.timestamp), following
     while (following := _aware(row.calculate_next_run(as_column(due)))) <= now:
         due = following
     return due, following
 
 
-def start_declared(declared: Declaration, slot: datetime) -> object:
-    """Enqueue the work of a schedule that the code declares, and return it."""
-    if callable(declared.cron.input):
-        queue = (registry.workflows.get(declared.name) or registry.specs[declared.name]).queue
-        return StartSlot.enqueue(Slot(declared.key, slot.astimezone(UTC)), queue=queue)
-    return declared.enqueue(declared.cron.input)
-
-
 def start_registered(row: Schedule, slot: datetime) -> object:
     """Enqueue the worker or workflow that a hand-made row names, decoding its arguments as JSON."""
-    name = registry.current_name(row.func)
-    if name not in registry.workflows and name not in registry.workers:
-        raise DefinitionError(f"{row.func!r} is not the stored name of a worker or a workflow.")
+    name = target_named(row.func).name
     args, kwargs = _arguments(row, slot)
     if definition := registry.workflows.get(name):
         if args:
@@ -90,19 +75,9 @@ def start_task(row: Schedule, slot: datetime) -> object:
     return async_task(row.func, *args, **kwargs, q_options={**options, "sync": False})
 
 
-def _slots_around(
-    expression: str, declared: Declaration | None, moment: datetime
-) -> tuple[datetime, datetime]:
-    moment = moment.astimezone(UTC).astimezone(timezone.get_default_timezone())
-    if declared is None:
-        return _slots_as_in_django_q(expression, moment)
-    cron = Cron(expression, declared.cron.tz)
-    return cron.last_slot(moment), cron.next_slot(moment)
-
-
-def _slots_as_in_django_q(expression: str, now: datetime) -> tuple[datetime, datetime]:
+def _slots_around(expression: str, now: datetime) -> tuple[datetime, datetime]:
     """The slots on either side of `now`, by croniter, with which django-q2 validated the row."""
-    now = now.astimezone(ZoneInfo(Conf.TIME_ZONE)) if Conf.TIME_ZONE else now
+    now = now.astimezone(UTC).astimezone(ZoneInfo(Conf.TIME_ZONE or settings.TIME_ZONE))
     by_real_clock = any(part.startswith(("*", "@hourly")) for part in expression.split()[:2])
 
     def first(slots: Iterable[datetime]) -> datetime:

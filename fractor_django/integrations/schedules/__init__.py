@@ -1,1 +1,0 @@
-"""Schedules, kept in django-q2's `Schedule` table and fired by `fractor_worker`."""
