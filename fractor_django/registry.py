@@ -17,6 +17,7 @@ from .core.worker import Worker, takes_batches
 from .workflow.definition import Definition, define, jobs_of
 from .workflow.graph import Graph
 from .workflow.job_spec import JobSpec, former_names, worker_spec
+from .workflow.unwind import OWN
 from .workflow.workflow import Workflow
 
 MODULES = ("workers", "workflows")
@@ -167,7 +168,7 @@ def _former_names(cls: type, name: str, label: str) -> list[str]:
 
 
 def _named_specs(definition: Definition, names: list[str]) -> Iterator[tuple[str, str, JobSpec]]:
-    """Each name of each job and hook of a workflow, with today's name and the spec for it."""
+    """Each name of each job, undo and hook of a workflow, with today's name and the spec for it."""
     for job, declared in jobs_of(definition.cls).items():
         for former in former_names(declared.options.get("was")):
             if "." in former and former.rpartition(".")[0] not in names:
@@ -183,6 +184,8 @@ def _named_specs(definition: Definition, names: list[str]) -> Iterator[tuple[str
         for name in names:
             for own, variant in variants:
                 yield f"{name}.{own}", f"{names[0]}.{job}", variant
+                if undo := definition.undos.get(job):
+                    yield f"{name}.{own}{OWN}", f"{names[0]}.{job}{OWN}", replace(undo, job=own)
 
 
 def _is_concrete(value: Any) -> bool:

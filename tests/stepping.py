@@ -8,7 +8,7 @@ from fractor_django.store.items import timers
 from fractor_django.store.items.claim import claim, ready_queues
 from fractor_django.store.items.record import record
 from fractor_django.store.reads.shared import Reads
-from fractor_django.store.states.outcomes import Completion
+from fractor_django.store.states.outcomes import completions_of
 
 
 class Stepper:
@@ -34,7 +34,7 @@ class Stepper:
 
     def execute(self, claims):
         self._executor.reads = Reads(claims)
-        completions = [Completion(each, self._executor.execute(each)) for each in claims]
+        completions = [c for e in claims for c in completions_of([e], self._executor.execute(e))]
         self._executor.end_batch()
         self.record(completions)
 

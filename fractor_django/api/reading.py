@@ -73,7 +73,11 @@ def item_result(item: WorkItem) -> WorkResult[Any]:
         raise ContextError(f"{item} is still {item.state}. Call wait() first.")
     spec, text = registry.specs.get(item.name), item.result_json or "null"
     # What a job yields is in its run's output, and not on the item.
-    typed = spec and item.kind != Kind.PLAN and not (spec.job and spec.signature.yields)
+    typed = (
+        spec
+        and item.kind not in (Kind.PLAN, Kind.UNDO_CHILD)
+        and not (spec.job and spec.signature.yields)
+    )
     decode = _per_element(item, spec.decode_output if spec and typed else json.loads)
     result = WorkResult(in_own_schema(item)(leniently, decode, text))
     result.attempt, result.duration = item.failed_attempts + item.crashes + 1, item.duration or 0

@@ -1,6 +1,7 @@
 """Work items, their failed attempts, and dead letters."""
 
 import json
+from contextlib import suppress
 from typing import Any, ClassVar, Generic, Self
 
 from django.db import models
@@ -109,7 +110,7 @@ class WorkItem(EngineModel, HasSteps, Generic[ResultT]):
     replays = _counter()
     # How often a replay has replaced the input.
     revision = _counter()
-    # Whether the running attempt is to stop or be killed: see `store/items/cancel.py`.
+    # Whether the running attempt is to stop or be killed: see `store/runs/stop.py`.
     cancelling = _counter()
     # An atomic job sets this, with its result, in its own transaction.
     committed = models.BooleanField(db_default=False)
@@ -348,7 +349,9 @@ class DeadLetter(WorkItem):
             count: int = DeadLetter.objects.filter(pk=self.pk).replay()
         else:
             count = backend().replay_with(self, input)
-        self.refresh_from_db()
+        # A job behind an undone one may start anew, without its letters.
+        with suppress(WorkItem.DoesNotExist):
+            self.refresh_from_db()
         return count
 
     def discard(self) -> int:

@@ -16,7 +16,8 @@ from fractor_django.core.work import Priority
 from fractor_django.registry import registry
 from fractor_django.workflow.graph import Graph, load_graph
 from fractor_django.workflow.job import Job, JobName, name_of
-from fractor_django.workflow.states import RUN_ENDS, ItemState, JobState, Phase, RunState
+from fractor_django.workflow.states import RUN_ENDS, ItemState, JobState, Phase, RunState, UndoCause
+from fractor_django.workflow.unwind import PART
 
 from .fields import InstantField, KeyField, choices, link, partial_index
 from .item import DeadLetter, WorkItem
@@ -115,6 +116,16 @@ class WorkflowRun(EngineModel, TakesEvents):
     arguments_json = models.TextField()
     # What middleware captured at its enqueue. Its items and its child runs go by it too.
     captured_json = models.TextField(null=True)
+    # Whether a child run of it has undos, or it is such a child.
+    undoable = models.BooleanField(null=True)
+    # Why it is being undone, or has been. It is cleared when the run resumes.
+    undoing = KeyField(null=True, choices=choices(UndoCause))
+    # Whether a replay waits for its undos, or for an ancestor's.
+    resuming = models.BooleanField(null=True)
+    # The item of its parent that waits for its undos.
+    undo_item = link("WorkItem", null=True)
+    # Whether an ancestor is to be undone as soon as nothing in this run moves.
+    watched = models.BooleanField(null=True)
 
     #: False where `enqueue` found an unfinished twin with the same `unique_key`.
     created = True
@@ -157,6 +168,14 @@ class WorkflowRun(EngineModel, TakesEvents):
     @property
     def jobs(self) -> JobRunQuerySet:
         """Its jobs in the graph's order. `run.jobs["load"]` picks one."""
+        return self._rows().exclude(name__contains=PART)
+
+    @property
+    def undos(self) -> JobRunQuerySet:
+        """While it is undone, rows like `jobs` that count `<job>:undo` and `<job>:children`."""
+        return self._rows().filter(name__contains=PART)
+
+    def _rows(self) -> JobRunQuerySet:
         return JobRunQuerySet(JobRun).filter(run_id=self.pk).order_by("id")
 
     @property
@@ -203,7 +222,7 @@ class WorkflowRun(EngineModel, TakesEvents):
             raise WorkflowFailed(f"{self} was cancelled.", self)
         if self.state == RunState.FAILED:
             reasons = []
-            for job in self.jobs.filter(state=JobState.FAILED):
+            for job in self._rows().filter(state=JobState.FAILED):
                 letter = DeadLetter.objects.filter(job=job).order_by("tolerated", "id").first()
                 cause = letter.failure if letter else "its dead letters were discarded"
                 reasons.append(f"job {job.name!r}: {cause}")

@@ -12,8 +12,8 @@ from fractor_django.models import blocked
 
 from .backends.database import Database, unlocked_page
 from .columns import select_list
-from .items.cancel import KILL
 from .items.claim import Claimant
+from .runs.stop import KILL
 from .states.outcomes import CLAIM_COLUMNS, Claim
 from .states.transitions import claim_where
 

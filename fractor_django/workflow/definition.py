@@ -7,6 +7,8 @@ from functools import cache
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
+import msgspec
+
 from fractor_django.core.exceptions import DefinitionError
 from fractor_django.core.options import check_optional_count, checked_name
 from fractor_django.core.policies.cron import Cron
@@ -21,6 +23,7 @@ from .job_spec import JobSpec
 from .meta import read_meta
 from .resolve import resolve_job
 from .states import HOOKS
+from .undo import UndoSpec, undo_spec, undos_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +37,8 @@ class Definition:
     priority: Priority | None
     schedules: Sequence[Cron]
     dead_letter_max_size: int | None
+    #: By the name of its job.
+    undos: dict[str, UndoSpec]
 
 
 def jobs_of(cls: type) -> dict[str, Job[Any]]:
@@ -70,6 +75,15 @@ def _define(cls: type) -> Definition:
 
     if overrides("around_job") or overrides("on_error"):
         specs = {name: replace(spec, wrapped=True) for name, spec in specs.items()}
+    undos = {}
+    for name, undo in undos_of(cls, jobs).items():
+        if hasattr(root, undo.name):
+            raise DefinitionError(_reserved(undo.name))
+        try:
+            undos[name] = undo_spec(specs[name], undo)
+        except (TypeError, ValueError) as error:
+            raise DefinitionError(f"undo {undo.name!r}: {error}") from error
+        nodes[name] = msgspec.structs.replace(nodes[name], undo=True)
     hooks = tuple(filter(overrides, HOOKS.values()))
     for hook in hooks:
         signature = Signature(Any, Any, False, inspect.iscoroutinefunction(getattr(cls, hook)))
@@ -86,7 +100,12 @@ def _define(cls: type) -> Definition:
         priority=Priority(meta["priority"]) if "priority" in meta else None,
         schedules=meta.get("schedules", ()),
         dead_letter_max_size=meta.get("dead_letter_max_size"),
+        undos=undos,
     )
+
+
+def _reserved(name: str) -> str:
+    return f"the name {name!r} is reserved by Workflow. Choose another."
 
 
 def _check_names(cls: type, root: type, jobs: dict[str, Job[Any]]) -> None:
@@ -97,7 +116,7 @@ def _check_names(cls: type, root: type, jobs: dict[str, Job[Any]]) -> None:
     arguments = arguments_of(cls)
     for name in (*jobs, *arguments):
         if hasattr(root, name) or name == "Meta":
-            raise DefinitionError(f"the name {name!r} is reserved by Workflow. Choose another.")
+            raise DefinitionError(_reserved(name))
     for name, job in jobs.items():
         if job.name != name:
             raise DefinitionError(f"{name!r} is a duplicate of job {job.name!r}. Call job() again.")

@@ -39,6 +39,8 @@ def _label(node: Node) -> str:
         words.append("in order")
     if node.concurrency:
         words.append(f"{node.concurrency} at once")
+    if node.undo:
+        words.append("has an undo")
     if node.child:
         words.append(f"runs {node.child}")
     return f"{node.name} ({', '.join(words)})" if words else node.name

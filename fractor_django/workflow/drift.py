@@ -34,6 +34,17 @@ def changed_refresh(graph_json: str, definition: Definition) -> tuple[Node, ...]
     )
 
 
+@lru_cache(maxsize=512)
+def jobs_with_undo(graph_json: str, definition: Definition | None) -> frozenset[str]:
+    """An undo binds a run if the run began with it or the code has it, so no deploy drops one."""
+    names = _todays_names(definition) if definition else {}
+    return frozenset(
+        node.name
+        for node in load_graph(graph_json).nodes
+        if node.undo or (definition and names.get(node.name) in definition.undos)
+    )
+
+
 def with_nodes(graph: Graph, nodes: Collection[Node]) -> Graph:
     """A copy in which `nodes` take the place of the jobs of their names."""
     by_name = graph.by_name | {node.name: node for node in nodes}

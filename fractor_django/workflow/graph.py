@@ -32,6 +32,7 @@ class Node(msgspec.Struct, frozen=True, omit_defaults=True):
     #: How many elements one work item may hold, and whether a batch waits to be filled.
     batch: int = 0
     batch_waits: bool = False
+    undo: bool = False
 
     @property
     def streams(self) -> bool:

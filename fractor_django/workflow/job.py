@@ -1,5 +1,6 @@
 """`job(...)`: one job of a workflow, as it is declared."""
 
+import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Generic, Protocol, TypedDict, Unpack, overload
 
@@ -20,6 +21,30 @@ from .tolerate import Tolerate
 
 T = TypeVar("T", default=Any, covariant=True)
 V = TypeVar("V")
+UndoT = TypeVar("UndoT", bound=Callable[[Any, Any, Any], object])
+
+
+class UndoOptions(TypedDict, total=False):
+    """The options of an undo. Each is its job's, unless it is given."""
+
+    retry: Retry | None
+    timeout: Duration | None
+    limit: Limits | None
+    atomic: bool
+
+
+class Undo:
+    """A method that undoes a job. It can still be called as a method."""
+
+    def __init__(self, job: "Job[Any]", method: Any, options: dict[str, Any]) -> None:
+        self.job, self.method, self.options = job, method, options
+        self.name = ""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, workflow: object, cls: type) -> Any:
+        return self.method.__get__(workflow, cls)
 
 
 class Job(Generic[T]):
@@ -29,9 +54,27 @@ class Job(Generic[T]):
         self.target = target
         self.options = options
         self.name = ""
+        #: Every undo declared for it, by its own class or by a subclass.
+        self.undos: list[Undo] = []
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = self.name or name
+
+    @overload
+    def undo(self, method: UndoT, /) -> UndoT: ...
+    @overload
+    def undo(self, **options: Unpack[UndoOptions]) -> Callable[[UndoT], UndoT]: ...
+    def undo(self, method: Any = None, /, **options: Any) -> Any:
+        """Declare the method `(self, ctx, result)` that takes back each success of this job."""
+        if unknown := sorted(options.keys() - UndoOptions.__annotations__.keys()):
+            known = ", ".join(sorted(UndoOptions.__annotations__))
+            raise DefinitionError(f"undo() has no option {unknown[0]!r}. It takes: {known}.")
+        if method is None:
+            return lambda method: self.undo(method, **options)  # type: ignore[call-overload]
+        if not inspect.isfunction(method):
+            raise DefinitionError(f"undo takes a method (self, ctx, result), not {method!r}.")
+        self.undos.append(Undo(self, method, options))
+        return self.undos[-1]
 
     def __repr__(self) -> str:
         return f"<job {self.name}>"

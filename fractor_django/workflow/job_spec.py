@@ -31,6 +31,7 @@ class Calls(Enum):
     WORKER = auto()  # `spec.worker`, with a `Work`
     METHOD = auto()  # `spec.method`, with the context
     HOOK = auto()  # `spec.method`, with the run
+    UNDO = auto()  # `spec.method`, with the context and the result to undo
     LAMBDAS = auto()  # `spec.when`, `spec.parallel` and `spec.each`
     CHILD_RUN = auto()  # nothing: it starts a run of `spec.child`
     UNKNOWN = auto()  # nothing: a later version has stored the item

@@ -85,6 +85,11 @@ def _hook(spec: JobSpec) -> JobSpec:
     return replace(spec, calls=Calls.HOOK, stores_result=False, has_input=False)
 
 
+def _undo(spec: JobSpec) -> JobSpec:
+    """A job's undo. It has a stored name of its own, whose spec `undo.py` has made."""
+    return replace(spec, calls=Calls.UNDO, stores_result=False, has_input=False)
+
+
 def _unknown(spec: JobSpec) -> JobSpec:
     """A kind of a later version, which must not be mistaken for the job itself."""
     return replace(_plan(spec), calls=Calls.UNKNOWN)
@@ -96,4 +101,6 @@ _KINDS: dict[str, Callable[[JobSpec], JobSpec]] = {
     Kind.PLAN: _plan,
     Kind.FALLBACK: _fallback,
     Kind.HOOK: _hook,
+    Kind.UNDO: _undo,
+    Kind.UNDO_CHILD: _unknown,
 }

@@ -22,6 +22,15 @@ class JobState(StrEnum):
     FAILED = "failed"
     CANCELLED = "cancelled"
     SKIPPED = "skipped"
+    UNDONE = "undone"
+
+
+class UndoCause(StrEnum):
+    """Why a run is being undone, or has been."""
+
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    PARENT = "parent"  # it had succeeded, and is undone with its parent
 
 
 class ItemState(StrEnum):
@@ -53,6 +62,8 @@ class Transition(Enum):
     REPLAY = "dead", "ready blocked"
     DISCARD = "dead", "cancelled"
     UNDO_DISCARD = "cancelled", "dead"
+    REDO = "succeeded cancelled", "blocked"
+    REFUSE_CANCEL = "blocked", "dead"  # of an undo, which stays owed
 
     def __init__(self, sources: str, targets: str) -> None:
         self.sources = tuple(map(ItemState, sources.split()))
@@ -88,6 +99,8 @@ class Kind(StrEnum):
     FALLBACK = "fallback"
     HOOK = "hook"
     BATCH = "batch"  # the work, for several elements of a map
+    UNDO = "undo"
+    UNDO_CHILD = "undo_child"  # nothing: it waits for the undos of a child run
 
 
 class SnoozeReason(StrEnum):
@@ -104,8 +117,9 @@ class SnoozeReason(StrEnum):
 
 RUN_ENDS = frozenset({RunState.SUCCEEDED, RunState.FAILED, RunState.CANCELLED})
 JOB_DONE = frozenset({JobState.SUCCEEDED, JobState.SKIPPED})
-JOB_ENDS = JOB_DONE | {JobState.FAILED, JobState.CANCELLED}
+JOB_ENDS = JOB_DONE | {JobState.FAILED, JobState.CANCELLED, JobState.UNDONE}
 ITEM_ENDS = frozenset({ItemState.SUCCEEDED, ItemState.DEAD, ItemState.CANCELLED})
+UNDO_KINDS = frozenset({Kind.UNDO, Kind.UNDO_CHILD})
 
 HOOKS = {
     RunState.SUCCEEDED: "on_success",

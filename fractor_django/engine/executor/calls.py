@@ -17,6 +17,7 @@ from fractor_django.workflow.workflow import stored_arguments
 
 from .context import JobContext
 from .output_buffer import OutputBuffer
+from .undoing import undo_function
 
 _PRIORITIES = tuple(Priority)
 
@@ -97,6 +98,7 @@ PREPARE: dict[Calls | None, Callable[[JobContext, Any], Call | Outcome]] = {
     Calls.WORKER: _worker,
     Calls.METHOD: _method,
     Calls.HOOK: _hook,
+    Calls.UNDO: lambda ctx, worker: Call(undo_function(ctx), ctx),
     Calls.LAMBDAS: _lambdas,
     Calls.CHILD_RUN: _child_run,
     Calls.UNKNOWN: _unknown,

@@ -1,20 +1,19 @@
 """Cancels work items and runs."""
 
-from collections.abc import Collection
-
-from fractor_django.store.backends.database import Database
+from fractor_django.store.backends.database import RUNNING_UNINDEXED, Database
 from fractor_django.store.runs import fanout
 from fractor_django.store.runs.settle import Settlement
-from fractor_django.store.states.transitions import UNFINISHED, WAITING, Move, lock_items, move
-from fractor_django.store.states.trees import lock_trees
-from fractor_django.store.steps.waits import unfinished_children
-from fractor_django.workflow.states import RUN_ENDS, ItemState, Transition
+from fractor_django.store.runs.stop import stop_items, stop_runs
+from fractor_django.store.states.outcomes import Completion, Succeeded
+from fractor_django.store.states.transitions import UNFINISHED, WAITING, succeed
+from fractor_django.workflow.states import Kind
 
-PAGE = 5000
-#: The values of an item's `cancelling` column, which only rises.
-STOP, KILL = 1, 2
-_CANCELLED_CHILDREN = """SELECT id FROM fractor_run
-                         WHERE parent_id {in_ids} AND state || '' = 'cancelled'"""
+# The mark of an atomic job's commit, which no cancel overrides.
+_KEEP_RESULT = f"""
+    UPDATE fractor_item SET committed = true, result_json = r.result, error_code = NULL
+    FROM {{rows: item int, token int, result text}} AS r
+    WHERE id = {{looked_up:r.item}} AND claim = r.token AND {RUNNING_UNINDEXED} AND cancelling > 0
+    RETURNING run_id, kind"""
 
 
 def runs_of(db: Database, item_ids: list[int]) -> list[int | None]:
@@ -34,14 +33,16 @@ def cancel_items(
     code: str = "cancelled",
 ) -> int:
     with Settlement(db, runs_of(db, item_ids)) as settlement:
-        return _cancel(settlement, item_ids, WAITING if spare_running else UNFINISHED, kill, code)
+        return stop_items(
+            settlement, item_ids, WAITING if spare_running else UNFINISHED, kill, code
+        )
 
 
 def cancel_runs(
     db: Database, run_ids: list[int], kill: bool = False, code: str = "cancelled"
 ) -> int:
     with Settlement(db, run_ids) as settlement:
-        return _cancel_runs(settlement, run_ids, kill, code)
+        return stop_runs(settlement, run_ids, kill, code)
 
 
 def cancel_unexpanded(db: Database, queue: str, only: list[int] | None = None) -> int:
@@ -59,46 +60,26 @@ def cancel_unexpanded(db: Database, queue: str, only: list[int] | None = None) -
     return count
 
 
-def _cancel_runs(settlement: Settlement, run_ids: Collection[int], kill: bool, code: str) -> int:
-    db = settlement.db
-    settlement.include(run_ids)
-    runs = [settlement.runs[run_id] for run_id in run_ids if run_id in settlement.runs]
-    unfinished = [run for run in runs if run.state not in RUN_ENDS]
-    for run in unfinished:
-        settlement.cancel(run.id)
-    # A run that is cancelled already may still have attempts to kill.
-    jobs = [job.id for run in runs for job in run.jobs.values() if job.unfinished]
-    while item_ids := jobs and db.column(
-        """SELECT id FROM fractor_item
-           WHERE job_id {in_ids} AND state IN ('scheduled', 'blocked', 'ready', 'running')
-             AND cancelling < ? LIMIT ?""",
-        *(jobs, KILL if kill else STOP, PAGE),
-    ):
-        _cancel(settlement, item_ids, UNFINISHED, kill, code)
-    if kill and (children := db.column(_CANCELLED_CHILDREN, list(run_ids))):
-        _cancel_runs(settlement, children, kill, code)
-    return len(unfinished)
+def succeed_despite_cancel(
+    settlement: Settlement, completions: list[Completion]
+) -> tuple[list[Completion], list[Completion]]:
+    """Record the results that came after a cancel and have to be undone, and those of undos.
 
-
-def _cancel(settlement: Settlement, ids: list[int], states: str, kill: bool, code: str) -> int:
-    db, level = settlement.db, KILL if kill else STOP
-    # The lock keeps an item from slipping between waiting and running.
-    items = lock_items(db, f"id {{in_ids}} AND {states}", ids)
-    moves = [Move(each, ItemState.CANCELLED) for each in items if each.state != ItemState.RUNNING]
-    # The fencing token rises so that a cancelled item is nobody's twin.
-    columns = {"cancelling": "?", "error_code": "?", "claim": "claim + 1"}
-    move(settlement, Transition.CANCEL, moves, level, code, **columns)
-    if running := [each.id for each in items if each.state == ItemState.RUNNING]:
-        db.execute(
-            """UPDATE fractor_item SET error_code = ?, expires_at = NULL,
-                   cancelling = CASE WHEN cancelling > ? THEN cancelling ELSE ? END
-               WHERE id {in_ids}""",
-            *(code, level, level, running),
-        )
-    if db.cancelled_in_attempt is not None:
-        db.cancelled_in_attempt.update(each.id for each in items)
-    if children := unfinished_children(db, [each.id for each in items]):
-        # The children of a worker's own item are the roots of their trees.
-        lock_trees(db, children)
-        _cancel_runs(settlement, children, kill, code)
-    return len(items)
+    Return those completions, and the others.
+    """
+    late = [
+        (claim.id, claim.fencing_token, outcome.result_json)
+        for claim, outcome, _, _ in completions
+        if type(outcome) is Succeeded
+        and (run := settlement.runs.get(claim.run_id or 0))
+        and claim.kind != Kind.PLAN
+        and (claim.kind == Kind.UNDO or claim.name.rpartition(".")[2] in run.undos)
+    ]
+    rows = settlement.db.rows(_KEEP_RESULT, late) if late else []
+    if not rows:
+        return [], completions
+    recorded = succeed(settlement, completions)
+    # Where only the item was cancelled, its run must still not go on with that result.
+    if run_ids := {r for r, kind in rows if kind != Kind.UNDO and not settlement.runs[r].undoing}:
+        stop_runs(settlement, run_ids, kill=False, code="cancelled")
+    return recorded

@@ -28,8 +28,10 @@ from fractor_django.store.states.packing import Elements, load_packed, position_
 from fractor_django.store.states.trees import LockedRuns
 from fractor_django.workflow.states import BlockReason, Kind
 
-# An element's idempotency key is made from `created_at`.
-_INHERITED = {name: f"batch.{name}" for name in ("created_at", "failed_attempts", "crashes")}
+# An element's idempotency key is made from `created_at` and `revision`.
+_INHERITED = {
+    name: f"batch.{name}" for name in ("created_at", "revision", "failed_attempts", "crashes")
+}
 _RUNNING = {"state": "'running'", "claim": "1", "supervisor_id": "batch.supervisor_id"}
 _BESIDE_BATCH = f"{ELEMENT_ROWS} CROSS JOIN fractor_item AS batch WHERE batch.id = ?"
 _STANDING = f"""SELECT input_json FROM fractor_item WHERE id = ? AND claim = ?

@@ -36,6 +36,7 @@ from fractor_django.store.steps.waits import can_go_on
 from fractor_django.workflow.kinds import for_kind
 from fractor_django.workflow.states import BlockReason, ItemState, Kind, SnoozeReason, Transition
 
+from .cancel import succeed_despite_cancel
 from .divide import count_successes, divide
 from .tracing import trace_failure
 
@@ -81,8 +82,9 @@ def record(
         limited = [completion for completion in completions if completion.claim.limits_json]
         keys = admission.lock_keys(db, limited)
         successes, others = succeed(settlement, completions)
+        late, others = succeed_despite_cancel(settlement, others)
         rest, committed, failures = _record_others(db, settlement, divide(settlement, others))
-        successes += succeed(settlement, committed)[0]
+        successes += late + succeed(settlement, committed)[0]
         if settlement.runs and (left := count_successes(settlement, successes)):
             ended, _, failed = _record_others(db, settlement, left)
             rest, failures = rest + ended, failures + failed

@@ -1,31 +1,28 @@
 """Replays and discards dead letters, and runs jobs anew."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from fractor_django.core.exceptions import ReplayRefused
 from fractor_django.store.backends.database import Database
 from fractor_django.store.runs.children import follow_child
 from fractor_django.store.runs.hooks import still_stopping
+from fractor_django.store.runs.redo import rewind
+from fractor_django.store.runs.requeue import requeue
 from fractor_django.store.runs.reset import children_of, reset_jobs
 from fractor_django.store.runs.settle import Settlement
 from fractor_django.store.states.discard import (
     abandon,
+    dead_undos,
     discard_letters,
     lock_letters,
     with_descendants,
 )
 from fractor_django.store.states.transitions import ItemRow, Move, move
-from fractor_django.store.steps.records import replay_steps
+from fractor_django.store.states.trees import RunRow
 from fractor_django.workflow.reading import needed_by_rerun
-from fractor_django.workflow.states import (
-    RUN_ENDS,
-    BlockReason,
-    ItemState,
-    Kind,
-    RunState,
-    Transition,
-)
+from fractor_django.workflow.states import RUN_ENDS, UNDO_KINDS, ItemState, RunState, Transition
+from fractor_django.workflow.unwind import Progress, unwind
 
 from .cancel import runs_of
 from .replay_plan import letters_to_replay, refuse_if_ancestors_are_pruned, refuse_if_pruned
@@ -69,13 +66,17 @@ def replay(db: Database, item_ids: list[int], input_json: str | None = None) -> 
             else:
                 chosen.update((each.id, each) for each in letters)
                 replayed.count += 1
+        chosen.update((e.id, e) for e in _resume_after_undos(settlement, chosen.values()))
         _undo_discards(
             settlement, [each for each in chosen.values() if each.state != ItemState.DEAD]
         )
         # An item that waits for a child run follows that run as it reopens.
-        _requeue(
-            settlement, [e for e in chosen.values() if input_json or not e.child_run_id], input_json
-        )
+        letters = [e for e in chosen.values() if e.kind not in UNDO_KINDS]
+        letters = [each for each in letters if input_json or not each.child_run_id]
+        abandon(settlement, [each.child_run_id for each in letters if each.child_run_id])
+        requeue(settlement, Transition.REPLAY, letters, input_json)
+        undos = [e for e in chosen.values() if e.kind in UNDO_KINDS and not e.child_run_id]
+        requeue(settlement, Transition.REPLAY, undos)
     return replayed
 
 
@@ -89,14 +90,15 @@ def rerun_from(db: Database, run_id: int, job_name: str) -> None:
         run = settlement.runs.get(run_id)
         if run is None:
             raise ReplayRefused(f"There is no run {run_id}. It may have been pruned.")
-        if job_name not in run.jobs:
+        if job_name not in run.graph.by_name:
             raise KeyError(
-                f"This run has no job {job_name!r}. Its jobs are: {', '.join(run.jobs)}."
+                f"This run has no job {job_name!r}. Its jobs are: {', '.join(run.graph.by_name)}."
             )
         if run.state not in RUN_ENDS:
             raise ReplayRefused(
                 f"Run {run_id} is still {run.state}. Wait for it or cancel it first."
             )
+        _refuse_if_undos_are_owed(settlement, run)
         names = {job_name} | run.graph.descendants([job_name])
         children = children_of(db, [run.jobs[name].id for name in names])
         if run_id in still_stopping(db) or _have_unfinished_jobs(
@@ -109,6 +111,8 @@ def rerun_from(db: Database, run_id: int, job_name: str) -> None:
         if run.has_pruned_jobs:
             refuse_if_pruned(run, needed_by_rerun(run.graph, run.jobs, names), anew=names)
         refuse_if_ancestors_are_pruned(settlement, run)
+        if run.undoing:
+            rewind(settlement, run)
         reset_jobs(settlement, run, names)
         settlement.reopen(run)
 
@@ -121,45 +125,27 @@ def _undo_discards(settlement: Settlement, letters: list[ItemRow]) -> None:
             follow_child(settlement, settlement.runs[letter.child_run_id])
 
 
-class _Place(NamedTuple):
-    """The queue and the priority that a replayed item returns to. `None` keeps its own."""
+def _resume_after_undos(settlement: Settlement, letters: Collection[ItemRow]) -> list[ItemRow]:
+    """Have runs wait for the undos in and above them. Return the dead ones among those undos."""
+    undone = set()
+    for run_id in {each.run_id for each in letters if each.job_id and each.kind not in UNDO_KINDS}:
+        runs = list(settlement.lineage(run_id))
+        while runs and not (runs[-1].undoing or runs[-1].resuming):
+            runs.pop()
+        for run in runs:
+            run.resuming = True
+            undone.add(run.id)
+    return dead_undos(settlement.db, list(undone))
 
-    home: str | None = None
-    level: int | None = None
 
-
-def _requeue(settlement: Settlement, letters: list[ItemRow], input_json: str | None) -> None:
-    moves = []
-    for letter in letters:
-        place = _Place()
-        if letter.kind == Kind.FALLBACK:
-            # The item had moved to its fallback's queue and priority.
-            run = settlement.runs[letter.run_id]
-            item = run.new_item(run.graph.by_name[letter.job_name])
-            place = _Place(item.queue, item.priority)
-        if letter.job_id:
-            # A job's items wait for what the job needs, and for room in its map's window.
-            moves.append(Move(letter, ItemState.BLOCKED, BlockReason.TURN, values=place))
-        else:
-            moves.append(Move(letter, ItemState.READY, values=place))
-    abandon(settlement, [each.child_run_id for each in letters if each.child_run_id])
-    replay_steps(settlement.db, [each.id for each in letters])
-    move(
-        settlement,
-        Transition.REPLAY,
-        moves,
-        *(input_json, int(input_json is not None), input_json is None),
-        input_json="coalesce(?, input_json)",
-        revision="revision + ?",
-        checkpoint_json="CASE WHEN ? THEN checkpoint_json END",
-        due_at="{now}",
-        replays="replays + 1",
-        kind="CASE WHEN kind = 'fallback' THEN 'work' ELSE kind END",
-        queue="coalesce(r.home, queue)",
-        priority="coalesce(r.level, priority)",
-        **dict.fromkeys(("failed_attempts", "crashes", "rescues"), "0"),
-        **dict.fromkeys(("limits_json", "progress_json", "child_run_id"), "NULL"),
-    )
+def _refuse_if_undos_are_owed(settlement: Settlement, run: RunRow) -> None:
+    for ancestor in settlement.lineage(run.parent_id):
+        if ancestor.undoing:
+            raise ReplayRefused(f"{ancestor} was undone, with {run}. Replay or rerun that run.")
+    if run.undoing and unwind(run.graph, run.jobs).progress is not Progress.DONE:
+        raise ReplayRefused(
+            f"{run} still owes undos. Replay or discard their dead letters, and let it end first."
+        )
 
 
 def _have_unfinished_jobs(db: Database, run_ids: list[int]) -> bool:

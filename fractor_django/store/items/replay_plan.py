@@ -1,17 +1,18 @@
 """Works out which items the replay of a dead letter includes, or why it cannot be done."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from itertools import pairwise
 
 from fractor_django.core.exceptions import ReplayRefused, child_was_cancelled
 from fractor_django.store.backends.database import Database
-from fractor_django.store.states.discard import DEAD_OR_DISCARDED
+from fractor_django.store.states.discard import DEAD_OR_DISCARDED, with_causes
 from fractor_django.store.states.transitions import ItemRow, lock_items
 from fractor_django.store.states.trees import LockedRuns, RunRow
 from fractor_django.workflow.advance import too_many_lost
 from fractor_django.workflow.reading import needed_by_replay
-from fractor_django.workflow.states import HOOKS, ItemState, Kind, RunState
+from fractor_django.workflow.states import HOOKS, UNDO_KINDS, ItemState, Kind, RunState
+from fractor_django.workflow.unwind import PART, redo
 
 
 class RunCancelled(ReplayRefused):
@@ -27,19 +28,27 @@ def letters_to_replay(locked: LockedRuns, letter: ItemRow, corrected: bool) -> l
         if letter.job_name == HOOKS[RunState.SUCCEEDED] and run.stale:
             raise ReplayRefused(f"{run} is stale. Its on_success runs once that has been mended.")
         return [letter]
-    for run in lineage(locked, letter.run_id):
-        if run.state == RunState.CANCELLED:
+    if letter.kind in UNDO_KINDS:
+        return with_causes(locked.db, [letter])
+    runs = list(locked.lineage(letter.run_id))
+    for run in runs:
+        if run.was_cancelled:
             raise RunCancelled(f"{run} was cancelled. Rerun it from a job, or start a new run.")
+    for run, parent in pairwise(runs):
+        if run.state == RunState.SUCCEEDED and parent.undoing:
+            raise RunCancelled(f"{run} has succeeded, but {parent} has not. Replay that run.")
+    if corrected:
+        _refuse_lost_correction(locked.db, runs, letter)
     run, attempted = locked.runs[letter.run_id], letter.child_run_id is None or corrected
     if run.has_pruned_jobs:
         refuse_if_pruned(run, needed_by_replay(run.graph, run.jobs, letter.job_name, attempted))
     refuse_if_ancestors_are_pruned(locked, run)
     if attempted:
         return [letter]
-    child = next(lineage(locked, letter.child_run_id), None)
+    child = next(locked.lineage(letter.child_run_id), None)
     if child is None:
         raise ReplayRefused(f"A child run of {run} has been pruned. Start a new run.")
-    if child.state == RunState.CANCELLED:
+    if child.was_cancelled:
         raise child_was_cancelled(child, letter.job_name)
     # The child of a discarded letter may have been rerun since, and then needs nothing.
     causes = _causes(locked.db, child) if child.state == RunState.FAILED else []
@@ -53,8 +62,13 @@ def refuse_if_pruned(run: RunRow, needed: set[str], anew: Collection[str] = ()) 
             f"{run} would need the output of {gone}, which was pruned after "
             f"KEEP_FINISHED. {_start_over(run)}"
         )
+    if (run.undoable or run.undos) and (gone := _pruned(run, run.graph.by_name.keys() - anew)):
+        raise ReplayRefused(
+            f"{run} could not be undone if it failed now, as the output of {gone} was pruned "
+            f"after KEEP_FINISHED. {_start_over(run)}"
+        )
     if HOOKS[RunState.SUCCEEDED] in run.graph.hooks and (
-        gone := _pruned(run, run.jobs.keys() - anew)
+        gone := _pruned(run, run.graph.by_name.keys() - anew)
     ):
         raise ReplayRefused(
             f"The on_success of {run} would run again, and may read the output of {gone}, which "
@@ -74,7 +88,7 @@ def _pruned(run: RunRow, names: Collection[str]) -> str:
 
 def refuse_if_ancestors_are_pruned(locked: LockedRuns, run: RunRow) -> None:
     """Raise unless the run's ancestors, which reopen with it, can take its new output."""
-    for child, parent in pairwise(lineage(locked, run.id)):
+    for child, parent in pairwise(locked.lineage(run.id)):
         if not parent.has_pruned_jobs:
             continue
         for item_name, state in locked.db.rows(
@@ -89,14 +103,19 @@ def refuse_if_ancestors_are_pruned(locked: LockedRuns, run: RunRow) -> None:
             refuse_if_pruned(parent, needed)
 
 
-def lineage(locked: LockedRuns, run_id: int | None) -> Iterator[RunRow]:
-    """A run, and then its ancestors. Nothing, if it has been pruned."""
-    while run_id is not None:
-        locked.include([run_id])
-        if (run := locked.runs.get(run_id)) is None:
-            return
-        yield run
-        run_id = run.parent_id
+def _refuse_lost_correction(db: Database, runs: list[RunRow], letter: ItemRow) -> None:
+    """Raise if the letter's job, or one that its run descends from, is about to start anew."""
+    item_id: int | None = letter.id
+    for run in runs:
+        if run.undoing:
+            name = db.value("SELECT name FROM fractor_item WHERE id = ?", item_id) or ""
+            if (job := name.rpartition(".")[2]) in redo(run.graph, run.jobs).anew:
+                raise ReplayRefused(
+                    f"Job {job!r} of {run} depends on a job that was undone, so a replay starts it "
+                    "anew and would lose the correction. Mend the data that it comes from and "
+                    "replay it as it is, or start a new run."
+                )
+        item_id = run.parent_item_id
 
 
 def _causes(db: Database, run: RunRow) -> list[ItemRow]:
@@ -104,7 +123,11 @@ def _causes(db: Database, run: RunRow) -> list[ItemRow]:
     letters = lock_items(
         db,
         f"job_id {{in_ids}} AND {DEAD_OR_DISCARDED}",
-        [job.id for job in run.jobs.values() if job.dead or job.discarded],
+        [
+            job.id
+            for name, job in run.jobs.items()
+            if (job.dead or job.discarded) and PART not in name
+        ],
     )
     given_up = {each for each in letters if each.state == ItemState.CANCELLED and each.tolerated}
     bearable = {

@@ -177,7 +177,7 @@ def _marks(job_id: int) -> list[str]:
     return ["", *[position for (position,) in rows]]
 
 
-class _Pages(NamedTuple):
+class Pages(NamedTuple):
     """A job's pages of yielded values, in order. `starts` ends with the count of all values."""
 
     item_ids: Sequence[int]
@@ -186,18 +186,23 @@ class _Pages(NamedTuple):
 
 
 @remembered
-def _pages(job_id: int) -> _Pages:
+def _pages(job_id: int) -> Pages:
+    pages = read_pages(SUCCESSES_OF_JOB, job_id)
+    refuse_if_pruned(job_id)
+    return pages
+
+
+def read_pages(items: str, parameter: int) -> Pages:
     rows = query(
         f"""SELECT item.id, page.id, page.size
             FROM fractor_item AS item CROSS JOIN fractor_page AS page
-            WHERE {SUCCESSES_OF_JOB} AND page.item_id = {{looked_up:item.id}}
+            WHERE {items} AND page.item_id = {{looked_up:item.id}}
               AND page.claim = item.claim
             ORDER BY item.position, page.first""",
-        job_id,
+        parameter,
     )
-    refuse_if_pruned(job_id)
     item_ids, ids, sizes = (array("q", [row[at] for row in rows]) for at in range(3))
-    return _Pages(item_ids, ids, array("q", accumulate(sizes, initial=0)))
+    return Pages(item_ids, ids, array("q", accumulate(sizes, initial=0)))
 
 
 class Successes(Paged):
@@ -259,7 +264,7 @@ class Yields(Paged):
             yield from ((element, self._value(line)) for line in self._lines(page_id))
 
     @cached_property
-    def _pages(self) -> _Pages:
+    def _pages(self) -> Pages:
         return _pages(_Version.of(self._job_id))
 
     def _count(self) -> int:

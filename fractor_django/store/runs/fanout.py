@@ -22,8 +22,11 @@ SUCCESSES_OF_JOB = (
     "item.job_id = ? AND item.state = {unestimated:'succeeded'} AND item.kind <> 'plan'"
 )
 _READY = "job_id = ? AND state = {unestimated:'ready'}"
-_NEXT = f"""id {{in_query}}(SELECT id FROM fractor_item {{index: fractor_item_in_line}}
-    WHERE {blocked.FOR_TURN} AND job_id = ? ORDER BY position LIMIT ?){{end_query}}"""
+_NEXT, _LAST = (
+    f"""id {{in_query}}(SELECT id FROM fractor_item {{index: fractor_item_in_line}}
+        WHERE {blocked.FOR_TURN} AND job_id = ? ORDER BY position {way} LIMIT ?){{end_query}}"""
+    for way in ("ASC", "DESC")
+)
 _IN_PROGRESS = f"""
     SELECT (SELECT count(*) FROM fractor_item
             WHERE job_id = ? AND state IN ('ready', 'running', 'scheduled'))
@@ -77,7 +80,9 @@ def add_elements(db: Database, run: RunRow, node: Node, item_ids: list[int] | No
     job.total += count
 
 
-def refill(db: Database, run: RunRow, node: Node, just_ended: int) -> None:
+def refill(
+    db: Database, run: RunRow, node: Node, just_ended: int, last_first: bool = False
+) -> None:
     """Make more of a map's elements ready, if there is room."""
     job = run.jobs[node.name]
     if not job.unfinished:
@@ -92,7 +97,7 @@ def refill(db: Database, run: RunRow, node: Node, just_ended: int) -> None:
     else:
         room = _window(node) - _ready(db, job)
     while room > 0:
-        room -= unblock(db, run, node, room)
+        room -= unblock(db, run, node, room, last_first)
         if room <= 0 or not job.unexpanded:
             break
         room -= _expand_page(db, run, node, ready=not (node.concurrency or _one_by_one(job, node)))
@@ -131,10 +136,11 @@ def _in_progress(db: Database, job: JobRow) -> int:
     return int(db.value(_IN_PROGRESS, job.id, job.id, job.id))
 
 
-def unblock(db: Database, run: RunRow, node: Node, most: int) -> int:
+def unblock(db: Database, run: RunRow, node: Node, most: int, last_first: bool = False) -> int:
     """Ready the next items that wait for their turn, and return their count."""
     job_id, queues = run.jobs[node.name].id, repeat(run.new_item(node).queue)
-    return move_where(db, Transition.UNBLOCK, _NEXT, job_id, most, queues=queues, due_at="{now}")
+    where = _LAST if last_first else _NEXT
+    return move_where(db, Transition.UNBLOCK, where, job_id, most, queues=queues, due_at="{now}")
 
 
 def _expand_page(db: Database, run: RunRow, node: Node, ready: bool) -> int:

@@ -33,10 +33,15 @@ def release_hooks(db: Database, runs: Collection[RunRow] = ()) -> None:
 
 def still_stopping(db: Database) -> set[int]:
     """The cancelled runs that still have an attempt running, and all their ancestors."""
+    return with_stopping_attempts(db, "state || '' = 'cancelled'")
+
+
+def with_stopping_attempts(db: Database, where: str = "true") -> set[int]:
+    """The runs that match and have a cancelled attempt still running, and all their ancestors."""
     level = db.rows(
-        """SELECT id, parent_id FROM fractor_run WHERE state || '' = 'cancelled' AND id {in_query}(
-               SELECT run_id FROM fractor_item
-               WHERE state = 'running' AND cancelling > 0 AND kind <> 'hook'){end_query}"""
+        f"""SELECT id, parent_id FROM fractor_run WHERE {where} AND id {{in_query}}(
+                SELECT run_id FROM fractor_item
+                WHERE state = 'running' AND cancelling > 0 AND kind <> 'hook'){{end_query}}"""
     )
     found: set[int] = set()
     while level:

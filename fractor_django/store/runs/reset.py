@@ -14,8 +14,7 @@ def reset_jobs(locked: LockedRuns, run: RunRow, names: Collection[str]) -> None:
     """Delete the work items, outputs and dead letters of these jobs."""
     db, job_ids = locked.db, [run.jobs[name].id for name in names]
     abandon(locked, children_of(db, job_ids))
-    db.execute("DELETE FROM fractor_feed WHERE job_id {in_ids}", job_ids)
-    delete_items(db, db.column("SELECT id FROM fractor_item WHERE job_id {in_ids}", job_ids))
+    delete_work(db, job_ids)
     sql = "UPDATE fractor_job SET started_at = NULL, finished_at = NULL WHERE id {in_ids}"
     db.execute(sql, job_ids)
     for name in names:
@@ -23,6 +22,11 @@ def reset_jobs(locked: LockedRuns, run: RunRow, names: Collection[str]) -> None:
         # The row is then written, even if the job ends with the counts that it had.
         run.stored_jobs.pop(run.jobs[name].id, None)
     locked.adopt(run)
+
+
+def delete_work(db: Database, job_ids: list[int]) -> None:
+    db.execute("DELETE FROM fractor_feed WHERE job_id {in_ids}", job_ids)
+    delete_items(db, db.column("SELECT id FROM fractor_item WHERE job_id {in_ids}", job_ids))
 
 
 def refresh(locked: LockedRuns, run: RunRow, name: str) -> None:
@@ -39,7 +43,9 @@ def refresh(locked: LockedRuns, run: RunRow, name: str) -> None:
 
 
 def children_of(db: Database, job_ids: list[int]) -> list[int]:
+    """The child runs that these jobs' items have started, also by `ctx.run_child`."""
     return db.column(
-        "SELECT child_run_id FROM fractor_item WHERE job_id {in_ids} AND child_run_id IS NOT NULL",
+        """SELECT run.id FROM fractor_item AS item CROSS JOIN fractor_run AS run
+           WHERE item.job_id {in_ids} AND run.parent_item_id = {looked_up:item.id}""",
         job_ids,
     )

@@ -13,7 +13,7 @@ from fractor_django.models import JobRun, WorkflowRun
 from fractor_django.store.backends.database import Database
 from fractor_django.store.states.insert import NewItem, insert_all
 from fractor_django.store.states.outcomes import Plan
-from fractor_django.store.states.trees import LockedRuns, RunRow, save_jobs
+from fractor_django.store.states.trees import LockedRuns, RunRow, save_jobs, save_undoing
 from fractor_django.store.steps.waits import wake_parents
 from fractor_django.workflow.advance import Changes, advance
 from fractor_django.workflow.graph import Node
@@ -28,13 +28,19 @@ from fractor_django.workflow.states import (
     Kind,
     Phase,
     RunState,
+    UndoCause,
 )
+from fractor_django.workflow.unwind import Progress, doomed_to
 
-from . import fanout
+from . import fanout, undo
 from .children import follow_child
 from .elements import count_elements
 from .hooks import may_have_to_wait, release_hooks
-from .reset import refresh
+from .redo import RUN_FAILED, rewind
+from .reset import refresh, reset_jobs
+from .stalled import is_stalled
+from .stop import stop_jobs
+from .undo_children import follow_undos
 
 
 class Settlement(LockedRuns):
@@ -42,10 +48,11 @@ class Settlement(LockedRuns):
 
     def __init__(self, db: Database, run_ids: Iterable[int | None] = ()) -> None:
         super().__init__(db, run_ids)
-        self._cancelled: set[int] = set()
         self._new_items: list[NewItem] = []
         self._new_states: dict[int, str] = {}
         self._hooks_may_wait = False
+        # The runs with undos that go on, though one of their jobs cannot succeed.
+        self._doomed: set[int] = set()
 
     def __enter__(self) -> Self:
         return self
@@ -54,50 +61,121 @@ class Settlement(LockedRuns):
         if error_type is None:
             self._finish()
 
-    def cancel(self, run_id: int) -> None:
-        self._cancelled.add(run_id)
-        self._unsettled.add(run_id)
-
     def reopen(self, run: RunRow) -> None:
         """Let even a cancelled run move again."""
         self._set_run_state(run, RunState.RUNNING)
 
     def _finish(self) -> None:
+        self._settle_and_save()
+        # Whether anything still moves can be read only once the new items are stored.
+        while self._doomed:
+            run = self.runs[self._doomed.pop()]
+            if (ends := doomed_to(run.graph, run.jobs)) and is_stalled(self.db, run.id):
+                self._begin_undoing(run, ends)
+                self._settle_and_save()
+
+    def _settle_and_save(self) -> None:
         while self._unsettled:
             # Newest run first: a child is newer than its parent, which it may unsettle again.
             for run_id in sorted(self._unsettled, reverse=True):
                 self._unsettled.remove(run_id)
                 self._settle(self.runs[run_id])
         save_jobs(self.db, self.runs.values())
+        save_undoing(self.db, self.runs.values())
         self._save_runs()
         wake_parents(self.db, (self.runs[run_id] for run_id in self._new_states))
         insert_all(self.db, self._new_items)
         if self._hooks_may_wait:
             release_hooks(self.db, self.runs.values())
+        self._new_states.clear()
+        self._new_items.clear()
 
     def _settle(self, run: RunRow) -> None:
-        cancelled = run.id in self._cancelled or run.state == RunState.CANCELLED
-        self._hooks_may_wait |= cancelled
-        self._pass_on_successes(run, cancelled)
+        cancelled = run.id in self.cancelled or run.was_cancelled
+        may_undo = bool(run.undoable or run.undos)
+        self._doomed.discard(run.id)
+        if cancelled or run.watched:
+            # An ancestor's undos may wait for an attempt of this run that has just ended.
+            list(self.lineage(run.parent_id))
+        if cancelled:
+            self._note_cancel(run, may_undo)
+        elif may_undo and run.parent_id and not run.undoable and run.state not in RUN_ENDS:
+            for each in (run, *self.lineage(run.parent_id)):
+                each.undoable = True
+        self._pass_on_successes(run, cancelled or bool(run.undoing))
+        if run.undoing or run.resuming:
+            self._unwind(run, cancelled)
+            return
+        changes = self._advance(run, cancelled)
+        ends = changes.run_state
+        if may_undo and ends in (RunState.FAILED, RunState.CANCELLED) and ends != run.state:
+            self._begin_undoing(run, ends)
+            return
+        self._feed(run, changes)
+        self._apply(run, changes)
+        if may_undo and ends is RunState.RUNNING and doomed_to(run.graph, run.jobs):
+            self._doomed.add(run.id)
+
+    def _begin_undoing(self, run: RunRow, ends: RunState) -> None:
+        run.undoing = UndoCause(ends)
+        stop_jobs(self, [run], kill=False, code=RUN_FAILED)
+        self._unsettled.add(run.id)
+
+    def _note_cancel(self, run: RunRow, may_undo: bool) -> None:
+        self._hooks_may_wait = True
+        run.resuming = None
+        if may_undo and run.state not in RUN_ENDS and not run.was_cancelled:
+            run.undoing = UndoCause.CANCELLED
+
+    def _unwind(self, run: RunRow, cancelled: bool) -> None:
+        """Settle a run that is being undone, has been, or waits for undos so as to resume."""
+        if run.undoing:
+            for job in run.jobs.values():
+                fanout.drop_unexpanded(self.db, job)
+        step = undo.proceed(self, run)
+        if run.undo_item_id:
+            follow_undos(self, run, step.progress)
+        changes = advance(run.graph, run.jobs, cancelled)
+        # A job that failed with some successes keeps saying why the run was undone.
+        for name in step.undone:
+            if changes.states[name] in (JobState.SUCCEEDED, JobState.CANCELLED):
+                changes.states[name] = JobState.UNDONE
+        if step.progress is Progress.STUCK:
+            changes.run_state = RunState.FAILED
+        elif step.progress is Progress.BUSY or run.resuming:
+            changes.run_state = RunState.RUNNING
+        else:
+            changes.run_state = RunState.CANCELLED if cancelled else RunState.FAILED
+        self._apply(run, changes)
+        if run.resuming and step.progress is Progress.DONE:
+            ancestors = self.lineage(run.parent_id)
+            if not any(each.undoing or each.resuming for each in ancestors):
+                rewind(self, run)
+
+    def _advance(self, run: RunRow, cancelled: bool) -> Changes:
+        """Start and refresh the jobs whose turn has come."""
         changes = advance(run.graph, run.jobs, cancelled)
         while changes.starts or changes.refreshes:
+            # A single item that is queued frees no other job, unless one streams from it.
+            frees = any(
+                node.each or run.graph.consumers[node.name] or run.jobs[node.name].total
+                for node in changes.starts
+            )
             for node in changes.starts:
                 self._start(run, node)
             for node in changes.refreshes:
                 self.claims_ended.pop(run.jobs[node.name].id, None)
                 refresh(self, run, node.name)
-            # A single item that was queued frees no other job, unless one streams from it.
-            frees = any(node.each or run.graph.consumers[node.name] for node in changes.starts)
             if not (frees or changes.refreshes):
                 break
             changes = advance(run.graph, run.jobs, cancelled)
-        self._apply(run, changes)
+        return changes
 
     def _pass_on_successes(self, run: RunRow, cancelled: bool) -> None:
         grown = []
         for name, job in run.jobs.items():
             item_ids = self.successes.pop(job.id, None)
-            if not item_ids:
+            if not item_ids or name not in run.graph.by_name:
                 continue
             if job.phase == Phase.PLANNING:
                 self._take_plan(run, run.graph.by_name[name], item_ids[0])
@@ -130,6 +208,11 @@ class Settlement(LockedRuns):
 
     def _start(self, run: RunRow, node: Node) -> None:
         job = run.jobs[node.name]
+        if job.phase == Phase.WAITING and job.total:
+            # The job has kept its item while what it needs was undone and done again.
+            job.phase = Phase.OPEN
+            self.replayed_jobs.add(job.id)
+            return
         planning = node.planned and job.phase == Phase.WAITING
         job.phase = Phase.PLANNING if planning else Phase.OPEN
         job.serial = job.serial or node.serial
@@ -139,13 +222,16 @@ class Settlement(LockedRuns):
         elif node.streams:
             fanout.add_elements(self.db, run, node)
 
-    def _apply(self, run: RunRow, changes: Changes) -> None:
-        started = may_release = False
+    def _feed(self, run: RunRow, changes: Changes) -> None:
+        """Ready the work items whose turn has come, and hold back those that have lost it."""
+        may_release = False
         for node in run.graph.nodes:
             job, state = run.jobs[node.name], changes.states[node.name]
-            started = started or job.started
             if changes.run_state is RunState.CANCELLED:
                 fanout.drop_unexpanded(self.db, job)
+            elif job.phase == Phase.WAITING:
+                if job.total and state is JobState.SKIPPED:
+                    reset_jobs(self, run, [node.name])
             elif node.name in changes.awaiting_replay:
                 # An attempt that is under way may read a map while some of it is missing.
                 if job.unfinished and fanout.hold_back(self.db, job):
@@ -154,9 +240,15 @@ class Settlement(LockedRuns):
                 fanout.refill(self.db, run, node, self.claims_ended[job.id])
             elif (may_release or job.id in self.replayed_jobs) and job.unfinished:
                 fanout.unblock(self.db, run, node, 1)
+            # A reopened job that comes to rest lets the later jobs go on.
+            may_release = may_release or (job.readable and state != job.state)
+
+    def _apply(self, run: RunRow, changes: Changes) -> None:
+        """Give the jobs and the run their new states."""
+        started = any(job.started for job in run.jobs.values())
+        for node in run.graph.nodes:
+            job, state = run.jobs[node.name], changes.states[node.name]
             if state != job.state:
-                # A reopened job that comes to rest lets the later jobs go on.
-                may_release = may_release or job.readable
                 # A claim skips a job's row if it is locked, so the start may not have been sent.
                 if (
                     job.state == JobState.PENDING
@@ -188,7 +280,9 @@ class Settlement(LockedRuns):
         else:
             signal = signals.run_replayed if before in RUN_ENDS else signals.run_started
             self.db.send(signal, WorkflowRun, **facts)
-        if run.parent_id and (state in RUN_ENDS or before in RUN_ENDS):
+        # A child that is undone with its parent leaves that parent's item succeeded.
+        follows = run.parent_id and run.undoing != UndoCause.PARENT
+        if run.parent_id and follows and (state in RUN_ENDS or before in RUN_ENDS):
             self.include([run.parent_id])
             follow_child(self, run)
 

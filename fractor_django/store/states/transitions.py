@@ -240,8 +240,10 @@ def _follow(locked: LockedRuns, transition: Transition, move: Move) -> None:
         assert isinstance(item, ItemRow)
         locked.count_dead(item.job_id, item.tolerated, -1)
         locked.replayed_jobs.add(item.job_id)
+    elif transition is Transition.REDO and isinstance(item, ItemRow) and item.state == "cancelled":
+        job.cancelled -= _size(locked.db, item)
     elif ItemState.SUCCEEDED in transition.sources:
-        job.succeeded -= 1
+        job.succeeded -= _size(locked.db, item)
     match move.state:
         case ItemState.READY | ItemState.SCHEDULED:
             locked.db.readied[item.queue] += 1
@@ -250,8 +252,12 @@ def _follow(locked: LockedRuns, transition: Transition, move: Move) -> None:
         case ItemState.DEAD:
             locked.count_dead(item.job_id, move.tolerated, 1)
         case ItemState.CANCELLED:
-            job.cancelled += locked.db.value(_BATCH_SIZE, item.id) if item.kind == Kind.BATCH else 1
+            job.cancelled += _size(locked.db, item)
     _send_signals(locked.db, move)
+
+
+def _size(db: Database, item: Claim | ItemRow) -> int:
+    return int(db.value(_BATCH_SIZE, item.id)) if item.kind == Kind.BATCH else 1
 
 
 def _send_signals(db: Database, move: Move) -> None:

@@ -1,7 +1,7 @@
 """Runs and their jobs, locked and loaded for one transaction."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any
@@ -10,9 +10,9 @@ from fractor_django.registry import registry
 from fractor_django.store.backends.database import Database
 from fractor_django.store.columns import column_kinds, select_list, table_of
 from fractor_django.workflow.advance import Tally
-from fractor_django.workflow.drift import changed_refresh, with_nodes
+from fractor_django.workflow.drift import changed_refresh, jobs_with_undo, with_nodes
 from fractor_django.workflow.graph import Graph, Node, load_graph
-from fractor_django.workflow.states import RUN_ENDS
+from fractor_django.workflow.states import RUN_ENDS, RunState, UndoCause
 
 from .insert import NewItem
 
@@ -54,6 +54,15 @@ class RunRow(_RunColumns):
     """A run with its graph and its jobs."""
 
     graph: Graph
+    # The next five are the columns of their names.
+    undoable: bool | None = None
+    undoing: str | None = None
+    resuming: bool | None = None
+    undo_item_id: int | None = None
+    watched: bool | None = None
+    #: Those five as they are stored.
+    stored_undoing: tuple[Any, ...] = (None,) * 5
+    #: Its jobs, and while it is undone the parts that `workflow/unwind.py` describes.
     jobs: dict[str, JobRow] = field(default_factory=dict)
     #: By id, the values of each job as they are stored. Only a job that differs is written.
     stored_jobs: dict[int, tuple[Any, ...]] = field(default_factory=dict)
@@ -61,6 +70,16 @@ class RunRow(_RunColumns):
     expires_at: float | None = None
     #: Of a child run: whether it was stale when it last ended, as its parent has counted it.
     ended_stale: bool = False
+
+    @property
+    def undos(self) -> frozenset[str]:
+        """The names of its jobs that have an undo."""
+        return jobs_with_undo(self.graph.text, registry.definition(self.name))
+
+    @property
+    def was_cancelled(self) -> bool:
+        """True also while its undos hold back its end, or have made that a failure."""
+        return self.state == RunState.CANCELLED or self.undoing not in (None, UndoCause.FAILED)
 
     @property
     def stale(self) -> bool:
@@ -93,6 +112,8 @@ class LockedRuns:
         self.claims_ended: Counter[int] = Counter()
         #: The jobs with a replayed item, which stays blocked until the job is settled.
         self.replayed_jobs: set[int | None] = set()
+        #: The runs that this transaction has cancelled.
+        self.cancelled: set[int] = set()
         self._jobs: dict[int, JobRow] = {}
         self._unsettled: set[int] = set()
         if wanted := {run_id for run_id in run_ids if run_id is not None}:
@@ -106,10 +127,20 @@ class LockedRuns:
                 self.adopt(run)
         self._unsettled.update(run_id for run_id in run_ids if run_id in self.runs)
 
-    def adopt(self, run: RunRow) -> None:
+    def adopt(self, run: RunRow, settle: bool = True) -> None:
         self.runs[run.id] = run
         self._jobs.update((job.id, job) for job in run.jobs.values())
-        self._unsettled.add(run.id)
+        if settle:
+            self._unsettled.add(run.id)
+
+    def lineage(self, run_id: int | None) -> Iterator[RunRow]:
+        """A run, and then its ancestors, each to be settled. Nothing, if it has been pruned."""
+        while run_id is not None:
+            self.include([run_id])
+            if (run := self.runs.get(run_id)) is None:
+                return
+            yield run
+            run_id = run.parent_id
 
     def job(self, job_id: int | None) -> JobRow:
         """The counts to change. A hook or a worker on its own gets ones that go nowhere."""
@@ -133,7 +164,18 @@ class LockedRuns:
         job.intolerable += 0 if tolerated else count
 
 
-_RUNS = f"SELECT {select_list(_RunColumns)}, graph_json FROM fractor_run"
+_UNDOING = {
+    "undoable": "bool",
+    "undoing": "text",
+    "resuming": "bool",
+    "undo_item_id": "int",
+    "watched": "bool",
+}
+_undoing = attrgetter(*_UNDOING)
+_RUNS = f"SELECT {select_list(_RunColumns)}, {', '.join(_UNDOING)}, graph_json FROM fractor_run"
+_SAVE_UNDOING = f"""
+    UPDATE fractor_run AS run SET {", ".join(f"{name} = r.{name}" for name in _UNDOING)}
+    FROM {table_of({"id": "int"} | _UNDOING)} AS r WHERE run.id = {{looked_up:r.id}}"""
 _JOB_TIMES = {"started": "started_at IS NOT NULL", "readable": "readable_at IS NOT NULL"}
 _JOBS = f"""SELECT run_id, name, {select_list(JobRow, unexpanded="unmade", **_JOB_TIMES)}
             FROM fractor_job WHERE run_id {{in_ids}}"""
@@ -165,7 +207,7 @@ def _load_runs(db: Database, run_ids: set[int], lock: bool = False) -> Iterable[
     # Child runs are read by a new statement, which sees what the lock's last holder wrote.
     if rest := run_ids - {row[0] for row in rows}:
         rows += db.rows(_RUNS + " WHERE id {in_ids}", list(rest))
-    runs = {row[0]: RunRow(*row[:-1], load_graph(row[-1])) for row in rows}  # type: ignore[call-arg]
+    runs = {row[0]: _run_of(row) for row in rows}
     for row in db.rows(_JOBS, list(runs)):
         run, stored = runs[row[0]], row[2:]
         job = run.jobs[row[1]] = JobRow(*stored)
@@ -181,6 +223,12 @@ def _load_runs(db: Database, run_ids: set[int], lock: bool = False) -> Iterable[
     return runs.values()
 
 
+def _run_of(row: Any) -> RunRow:
+    columns, undoing = row[: -1 - len(_UNDOING)], row[-1 - len(_UNDOING) : -1]
+    values: list[Any] = [*columns, load_graph(row[-1]), *undoing, undoing]
+    return RunRow(*values)
+
+
 def _stays_stale(run: RunRow, node: Node) -> bool:
     """A new `refresh` reopens no run by itself, and starts no job whose needs were pruned."""
     return bool(node.refresh and run.jobs[node.name].stale) and (
@@ -189,11 +237,18 @@ def _stays_stale(run: RunRow, node: Node) -> bool:
 
 
 def save_jobs(db: Database, runs: Collection[RunRow]) -> None:
-    changed = [
-        values
-        for run in runs
-        for job in run.jobs.values()
-        if (values := job_values(job)) != run.stored_jobs.get(job.id)
-    ]
+    changed = []
+    for run in runs:
+        for job in run.jobs.values():
+            if (values := job_values(job)) != run.stored_jobs.get(job.id):
+                run.stored_jobs[job.id] = values
+                changed.append(values)
     if changed:
         db.execute(_SAVE_JOBS, changed)
+
+
+def save_undoing(db: Database, runs: Collection[RunRow]) -> None:
+    if changed := [run for run in runs if _undoing(run) != run.stored_undoing]:
+        db.execute(_SAVE_UNDOING, [(run.id, *_undoing(run)) for run in changed])
+    for run in changed:
+        run.stored_undoing = _undoing(run)

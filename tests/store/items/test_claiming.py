@@ -5,7 +5,7 @@ import pytest
 from fractor_django import Priority, Queue
 from fractor_django.engine.supervisor.rescue import rescue
 from fractor_django.models import WorkflowRun, WorkItem
-from fractor_django.store.items import cancel, timers
+from fractor_django.store.items import timers
 from fractor_django.store.runs.fanout import WINDOW
 from fractor_django.store.states.outcomes import Completion, Succeeded
 from tests.graph_model import assert_counts_match_rows
@@ -55,7 +55,7 @@ def test_a_wide_map_keeps_only_a_window_ahead_of_other_work(stepper):
 
 
 def test_cancelling_or_clearing_a_wide_map_counts_every_element(stepper, monkeypatch):
-    monkeypatch.setattr(cancel, "PAGE", 300)
+    monkeypatch.setattr("fractor_django.store.runs.stop.PAGE", 300)
     runs = [Million(size=5000).enqueue(queue=queue) for queue in "ab"]
     stepper.execute(stepper.claim())
     runs[0].cancel()
