@@ -33,7 +33,7 @@ class ElementContext(JobContext):
     text: str
 
     @property
-    def each_index(self) -> int:  # type: ignore[override]
+    def each_index(self) -> int:
         return self.place[2]
 
     @property
@@ -41,14 +41,14 @@ class ElementContext(JobContext):
         return position_of(self.place)
 
     @property
-    def _input_text(self) -> str:  # type: ignore[override]
+    def _input_text(self) -> str:
         return self.text
 
     def stored_input(self) -> Any:
         return self.spec.decode_input(self.text)
 
     @property
-    def last_checkpoint(self) -> None:  # type: ignore[override]
+    def last_checkpoint(self) -> None:
         return None
 
     def checkpoint(self, value: Any) -> None:
@@ -80,15 +80,15 @@ class BatchContext(JobContext):
         raise NotImplementedError
 
     @property
-    def each_value(self) -> Any:  # type: ignore[override]
+    def each_value(self) -> Any:
         raise _of_one("each_value", "Each work has its input.")
 
     @property
-    def each_index(self) -> int:  # type: ignore[override]
+    def each_index(self) -> int:
         raise _of_one("each_index", "Put the number in the element.")
 
     @property
-    def idempotency_key(self) -> str:  # type: ignore[override]
+    def idempotency_key(self) -> str:
         raise _of_one("idempotency_key", "Use ctx.idempotency_keys, which has one for each work.")
 
     @property

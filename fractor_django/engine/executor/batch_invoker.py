@@ -1,6 +1,6 @@
 """Calls the user's code for a batch, and finds out what has become of each element."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -11,26 +11,27 @@ from fractor_django.core.context import active_context
 from fractor_django.core.policies.batch import results_of
 from fractor_django.core.result import WorkResult
 from fractor_django.store.backends.connect import database
-from fractor_django.store.states.outcomes import Failed, Released, Snoozed, Succeeded
+from fractor_django.store.states.outcomes import UNSTORABLE, Failed, Released, Snoozed, Succeeded
 
 from .batch_context import BatchContext
 from .calls import Call
 from .context import JobContext
 from .failing import FailureHandler
-from .invoker import UNSTORABLE, Invoker
+from .invoker import Invoker
 
 _NOT_REACHED = Released()
 
 
-class BatchInvoker:
-    """The caller of one batch. It stands in for the `Invoker` of its worker or method."""
+class BatchInvoker(Invoker):
+    """The caller of one batch. It makes each call through the invoker of its job."""
 
     def __init__(self, invoker: Invoker, failures: FailureHandler, ctx: BatchContext) -> None:
         self.state, self._invoker, self._failures, self._ctx = invoker.state, invoker, failures, ctx
+        self.prepare = self._start
         #: By offset: the failures that are yet to be handled, and whether each is of the work.
         self._failed: dict[int, tuple[WorkResult[Any], bool]] = {}
 
-    def prepare(self, ctx: JobContext, worker: Any) -> Call:
+    def _start(self, ctx: JobContext, worker: Any) -> Call:
         _ = self._ctx.elements
         return Call(self._together if ctx.spec.takes_batches else self._in_turn, worker)
 
@@ -73,20 +74,18 @@ class BatchInvoker:
                 # Only the first element has had the whole of the timeout to itself.
                 if offset:
                     del self._failed[offset]
-                return self._give_back(offset + (not offset))
+                self._give_back(offset or 1)
+                break
             if in_order:
                 self._handle_failures()
                 if _runs_again(ctx.outcomes[offset]):
-                    return self._give_back(offset + 1)
+                    self._give_back(offset + 1)
+                    break
         return None
 
     def _together(self, worker: Any) -> WorkResult[Any] | None:
-        ctx, works = self._ctx, {}
-        for offset, element in enumerate(ctx.elements):
-            active_context.set(element)
-            if prepared := self._prepare(offset, element, worker):
-                works[offset] = prepared.argument
-        active_context.set(ctx)
+        ctx = self._ctx
+        works = self._works(range(len(ctx.elements)), worker)
         process = partial(self._process, worker.process_batch)
         if not ctx.spec.atomic:
             return process(works) if works else None
@@ -99,7 +98,10 @@ class BatchInvoker:
                 transaction.set_rollback(True, alias)
             if failure is not None:
                 return failure
-            works = {n: self._invoker.prepare(self._anew(n), worker).argument for n in ctx.results}
+            # The inputs are decoded again, as the call that was undone may have changed them.
+            for offset in ctx.results:
+                vars(ctx.elements[offset]).pop("each_value", None)
+            works = self._works(ctx.results, worker)
             ctx.results.clear()
         return None
 
@@ -120,11 +122,15 @@ class BatchInvoker:
                 self._failed[offset] = outcome, outcome.error_code != UNSTORABLE
         return None
 
-    def _anew(self, offset: int) -> JobContext:
-        """An element to be decoded again, as the call that was undone may have changed it."""
-        element = self._ctx.elements[offset]
-        vars(element).pop("each_value", None)
-        return element
+    def _works(self, offsets: Iterable[int], worker: Any) -> dict[int, Any]:
+        """The work of each of these elements that can be decoded."""
+        works, elements = {}, self._ctx.elements
+        for offset in offsets:
+            active_context.set(elements[offset])
+            if prepared := self._prepare(offset, elements[offset], worker):
+                works[offset] = prepared.argument
+        active_context.set(self._ctx)
+        return works
 
     def _prepare(self, offset: int, element: JobContext, worker: Any) -> Call | None:
         try:

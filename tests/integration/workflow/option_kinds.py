@@ -16,6 +16,7 @@ KINDS = {
         *("alone", "in memory", "method", "worker job", "method map", "worker map"),
         *("child run", "child map"),
     ],
+    "batch": ["method map", "worker map"],
     "plan": ["plan"],
     "fallback": ["fallback"],
     "hook": ["hook"],

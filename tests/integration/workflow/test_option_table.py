@@ -166,6 +166,7 @@ PROBES = {
     "concurrency": (1, is_bounded),
     "retry": (Retry(attempts=2, delay=0), is_tried_twice),
     "atomic": (True, leaves_no_rows),
+    "batch": (2, in_all_calls(lambda call: call.ctx.spec.batch)),
     "tolerate": (True, succeeds_though_it_raises),
     "fallback": (Spare, succeeds_though_it_raises),
     "needs": ("skipped", is_never_called),
@@ -225,6 +226,7 @@ def first_result(worker, *works):
 
 
 IN_MEMORY = {
+    "batch": lambda: first_result(in_memory.Paired, Work(0), Work(0)).result == 2,
     "retry": lambda: first_result(in_memory.Retried, Work(0)).attempt == 2,
     "timeout": lambda: first_result(in_memory.Bounded, Work(60)).error_class == "JobTimeout",
     "Work.timeout": lambda: first_result(in_memory.Nap, in_memory.Brief(60)).failure,

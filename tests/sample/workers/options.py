@@ -30,3 +30,10 @@ class Retried(Worker):
 
     def process(self, work):
         raise KeyError
+
+
+class Paired(Worker[int, int]):
+    batch = 2
+
+    def process_batch(self, works):
+        return [len(works)] * len(works)
