@@ -3,6 +3,7 @@
 import fcntl
 import marshal
 import multiprocessing
+import gc
 import os
 import pickle
 import select
@@ -54,6 +55,8 @@ def main(slots: list[SlotEnds], wakeup: Connection, life: Connection, start_meth
         if prepare := pickle.loads(bootstrap[0]):
             prepare()
         factory = pickle.loads(bootstrap[1])
+        # The collector would otherwise scan every imported module again during large batches.
+        gc.freeze()
     except BaseException:
         channels[0].report(wire.START_FAILED, traceback.format_exc())
         return

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import repeat
 from typing import Any
 
 from fractor_django.core.exceptions import ContextError
@@ -29,8 +30,10 @@ from .context import JobContext
 class ElementContext(JobContext):
     """The context of one of the elements that a work item holds. They share its row."""
 
-    place: Place
-    text: str
+    def __init__(self, batch: JobContext, arguments: Any, place: Place, text: str) -> None:
+        self.claim, self.spec, self._view = batch.claim, batch.spec, batch._view
+        self.reads, self.snoozer, self.arguments = batch.reads, batch.snoozer, arguments
+        self.place, self.text = place, text
 
     @property
     def each_index(self) -> int:
@@ -63,6 +66,9 @@ class BatchContext(JobContext):
 
     `outcomes` has, by offset, the outcome of each element that gave no result.
     """
+
+    #: Whether all the elements have been decoded at once, and were found to fit.
+    is_decoded = False
 
     def __init__(self, claim: Claim, spec: JobSpec, view: RunView | None, reads: Reads) -> None:
         super().__init__(claim, spec, view, reads)
@@ -123,18 +129,12 @@ class PackedContext(BatchContext):
 
     @cached_property
     def elements(self) -> Sequence[JobContext]:
-        shared = {**vars(JobContext(self.claim, self.spec, self._view, self.reads))}
-        shared |= {"arguments": self.arguments, "snoozer": self.snoozer}
         assert self._view
+        elements = list(map(ElementContext, repeat(self), repeat(self.arguments), *self._given))
         values = self._view.read(lambda: self.spec.decode_inputs(self._given.texts))
-        elements, blank = [], ElementContext.__new__
-        for offset, (place, text) in enumerate(zip(*self._given, strict=True)):
-            # This is several times quicker than a constructor, and it runs for each element.
-            element = blank(ElementContext)
-            element.__dict__ = {**shared, "place": place, "text": text}
-            if values is not None:
-                element.each_value = values[offset]
-            elements.append(element)
+        self.is_decoded = values is not None
+        for element, value in zip(elements, values or (), strict=False):
+            element.each_value = value
         return elements
 
     def keyed(self) -> Outcome:

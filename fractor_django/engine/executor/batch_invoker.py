@@ -134,7 +134,7 @@ class BatchInvoker(Invoker):
 
     def _prepare(self, offset: int, element: JobContext, worker: Any) -> Call | None:
         try:
-            if "each_value" not in vars(element):
+            if not self._ctx.is_decoded:
                 element.check_stored()
             call = self._invoker.prepare(element, worker)
         except Exception as error:

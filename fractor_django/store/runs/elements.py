@@ -1,7 +1,8 @@
 """Turns a map's elements into work items: one for each, or one for each batch of them."""
 
 from collections.abc import Iterable, Iterator
-from itertools import accumulate, takewhile
+from bisect import bisect_right
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from fractor_django.store.backends.database import Database
@@ -65,8 +66,8 @@ def as_rows(run: RunRow, node: Node, elements: Elements) -> list[ElementRow]:
         return one_by_one(elements)
     rows, start = [], 0
     while start < len(elements.texts):
-        lengths = accumulate(map(len, elements.texts[start : start + node.batch]))
-        count = max(1, len(list(takewhile(BATCH_CHARACTERS.__ge__, lengths))))
+        lengths = list(accumulate(map(len, elements.texts[start : start + node.batch])))
+        count = max(1, bisect_right(lengths, BATCH_CHARACTERS))
         batch, start = elements.cut(start, start + count), start + count
         is_rest = start == len(elements.texts) and not _is_enough(node, count)
         rows += one_by_one(batch) if is_rest and _more_may_come(run, node) else [as_one(batch)]

@@ -5,6 +5,7 @@ without opening it. The values are compressed, as each stage keeps its own copy 
 """
 
 import zlib
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, repeat
 from typing import NamedTuple
@@ -101,10 +102,15 @@ def _places(spans: list[_Span]) -> Iterator[Place]:
 
 
 def _spans(places: list[Place]) -> list[_Span]:
-    starts, expected = [], None
-    for at, place in enumerate(places):
-        if place != expected:
-            starts.append(at)
-        expected = place[0], place[1] + 1, place[2] + 1
-    ends = [*starts[1:], len(places)]
-    return [(*places[start], end - start) for start, end in zip(starts, ends, strict=False)]
+    spans, start = [], 0
+    while start < len(places):
+        prefix, first, index = places[start]
+        # Places only rise, so once one is out of step with the first, all later ones are.
+        count = bisect_left(
+            range(len(places) - start),
+            True,
+            key=lambda n: places[start + n] != (prefix, first + n, index + n),  # noqa: B023
+        )
+        spans.append((prefix, first, index, count))
+        start += count
+    return spans
