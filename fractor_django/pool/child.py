@@ -1,9 +1,9 @@
 """The main function of a child process: a thread per slot, which runs the tasks sent to it."""
 
 import fcntl
+import gc
 import marshal
 import multiprocessing
-import gc
 import os
 import pickle
 import select

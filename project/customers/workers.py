@@ -8,6 +8,8 @@ from .loading import upsert
 from .reading import read_rows
 from .records import CustomerData, Row
 
+ROWS_PER_BATCH = 1000
+
 
 class Extract(Worker[str, Iterator[Row]]):
     """Yields a file's rows. None of them goes on unless the whole file can be read."""
@@ -19,10 +21,12 @@ class Extract(Worker[str, Iterator[Row]]):
 
 
 class Load(Worker[CustomerData, int]):
-    """Creates or updates a customer, and returns its id."""
+    """Creates or updates customers, and returns their ids."""
 
     atomic = True
+    batch = ROWS_PER_BATCH
 
-    def process(self, work: Work[CustomerData]) -> int:
-        upsert([work.input], current_context().run_id or 0)
-        return work.input.id
+    def process_batch(self, works: list[Work[CustomerData]]) -> list[int]:
+        customers = [work.input for work in works]
+        upsert(customers, current_context().run_id or 0)
+        return [customer.id for customer in customers]

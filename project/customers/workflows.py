@@ -2,8 +2,6 @@
 
 from datetime import date
 
-from django.utils.timezone import localdate
-
 from fractor_django import Context, Tolerate, Workflow, WorkResult, job
 from fractor_django.models import WorkflowRun
 
@@ -12,7 +10,7 @@ from .records import CustomerData, Row
 from .report import Report, forget_pruned_runs, summarise
 from .rules import REJECTED, RejectedRow, check
 from .tidying import tidy
-from .workers import Extract, Load
+from .workers import ROWS_PER_BATCH, Extract, Load
 
 
 class ImportCustomers(Workflow):
@@ -29,16 +27,16 @@ class ImportCustomers(Workflow):
 
     extract = job(Extract, each=lambda ctx: ctx.arguments.paths, tolerate=Tolerate(count=0))
 
-    @job(each=extract)
+    @job(each=extract, batch=ROWS_PER_BATCH)
     def transform(self, ctx: Context[Row]) -> Row:
         return tidy(ctx.each_value, self.date_order)
 
-    @job(each=transform, tolerate=True)
+    @job(each=transform, batch=ROWS_PER_BATCH, tolerate=True)
     def validate(self, ctx: Context[Row]) -> CustomerData | WorkResult[CustomerData]:
         # A correction is replayed into this stage, so it has not been through `transform`.
         row = tidy(ctx.each_value, self.date_order)
         try:
-            return check(row, self.as_of or localdate(), self.date_order)
+            return check(row, self.as_of or date.today(), self.date_order)
         except RejectedRow as error:
             context = {"file": row.place.file, "line": row.place.line, "reasons": error.reasons}
             return WorkResult(error=error, error_code=REJECTED, error_context=context)

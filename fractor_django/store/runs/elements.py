@@ -1,7 +1,7 @@
 """Turns a map's elements into work items: one for each, or one for each batch of them."""
 
-from collections.abc import Iterable, Iterator
 from bisect import bisect_right
+from collections.abc import Iterable, Iterator
 from itertools import accumulate
 from typing import Any, NamedTuple
 

@@ -109,7 +109,7 @@ def _spans(places: list[Place]) -> list[_Span]:
         count = bisect_left(
             range(len(places) - start),
             True,
-            key=lambda n: places[start + n] != (prefix, first + n, index + n),  # noqa: B023
+            key=lambda n: places[start + n] != (prefix, first + n, index + n),
         )
         spans.append((prefix, first, index, count))
         start += count
