@@ -1,4 +1,4 @@
-"""The system's state as Prometheus gauges."""
+"""The system's state as Prometheus metrics."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -11,6 +11,7 @@ from fractor_django.models.metrics import MINUTE
 from fractor_django.store.backends.connect import database
 
 from .attempts import job_metrics
+from .counters import counters
 from .errors import count_dead_letters
 from .health import problems_of
 from .periods import Window
@@ -27,10 +28,10 @@ _QUEUE_GAUGES: dict[str, tuple[str, Callable[[QueueSummary], float]]] = {
 }
 
 
-def all_gauges() -> str:
+def all_metrics() -> str:
     """Every metric, in Prometheus's text format."""
     with database().by_indexes():
-        return exposition([*_present(), *_last_minutes()])
+        return exposition([*_present(), *_last_minutes(), *counters()])
 
 
 def _present() -> Iterator[Family]:
@@ -50,7 +51,6 @@ def _present() -> Iterator[Family]:
 
 
 def _last_minutes() -> Iterator[Family]:
-    # Gauges, since old metrics are deleted and a counter must never fall.
     window = Window.last(5 * MINUTE)
     window = replace(window, end=window.end - MINUTE)
     jobs = job_metrics(window)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from math import ceil, exp2, log2
+from math import ceil, exp2, fsum, log2
 
 
 @dataclass
@@ -22,5 +22,17 @@ class Histogram:
         for bucket, count in sorted(self.counts.items()):
             seen += count
             if seen * 100 >= total * percent:
-                return exp2((bucket - 0.5) / self.buckets_per_doubling) / self.ticks_per_second
+                return self._middle(bucket)
         return 0.0
+
+    def count_below(self, doublings: int) -> int:
+        """Exactly how many durations were shorter than 2 ** `doublings` ticks."""
+        last = doublings * self.buckets_per_doubling
+        return sum([count for bucket, count in self.counts.items() if bucket <= last])
+
+    def total_seconds(self) -> float:
+        """The sum of the durations, taking each as the middle of its bucket."""
+        return fsum([self._middle(bucket) * count for bucket, count in self.counts.items()])
+
+    def _middle(self, bucket: int) -> float:
+        return exp2((bucket - 0.5) / self.buckets_per_doubling) / self.ticks_per_second

@@ -68,3 +68,58 @@ def test_percentiles_are_within_a_tenth(db):
     [job] = job_metrics(Window.last(HOUR))
     assert (job.attempts, job.error_rate) == (100, 0.04)
     assert (job.p50, job.p95, job.p99) == pytest.approx((0.002, 0.3, 40), rel=0.1)
+
+
+def live_through(clock, hours, errors):
+    """Works and compacts for so many hours. `errors` gives the count of each half hour's."""
+    for number in range(2 * hours):
+        clock.ahead += HOUR // 2
+        ago, failed = -clock.ahead, errors(number)
+        store(attempts(ago, succeeded=100, failed=failed), failures(ago, "group", failed))
+        if number % 7 == 0:
+            compact_fully()
+    compact_fully()
+
+
+@pytest.mark.parametrize("seconds", [DAY, 7 * DAY])
+def test_a_days_and_a_weeks_figures_hold_what_happened_in_them(clock, seconds):
+    live_through(clock, 9 * 24, lambda number: number % 5)
+    window = Window.last(seconds)
+    assert seconds <= window.end - window.start < seconds + window.step
+    succeeded, failed = [0] * window.steps, [0] * window.steps
+    for number in range(9 * 48):
+        at = clock.began + (number + 1) * HOUR // 2
+        if at >= window.start:
+            succeeded[(at - window.start) // window.step] += 100
+            failed[(at - window.start) // window.step] += number % 5
+    assert throughput(window) == (succeeded, failed)
+    [job], [group] = job_metrics(window), error_summary(window, 5).groups
+    assert (job.attempts, job.failed) == (sum(succeeded) + sum(failed), sum(failed))
+    assert job.p95 == pytest.approx(0.01, rel=0.1)
+    assert (group.series, group.rising) == (failed, False)
+
+
+def is_rising(seconds):
+    summary = error_summary(Window.last(seconds), 5)
+    assert bool(summary.rising_categories) == summary.groups[0].rising
+    return summary.groups[0].rising
+
+
+def test_a_steady_error_is_not_rising_at_any_age_and_a_surge_is_until_it_has_passed(clock):
+    for hours in (1, 1, 1, 2, 6, 9, 10, 48):
+        live_through(clock, hours, lambda _: 50)
+        assert not (is_rising(DAY) or is_rising(7 * DAY))
+    live_through(clock, 6, lambda _: 1000)
+    assert is_rising(DAY) and is_rising(7 * DAY)
+    live_through(clock, 24, lambda _: 50)
+    assert is_rising(7 * DAY) and not is_rising(DAY)
+
+
+def test_an_installation_of_minutes_has_a_rising_error_only_if_it_has_grown(clock):
+    store(attempts(0, failed=50), failures(0, "group", 50))
+    assert not (is_rising(HOUR) or is_rising(DAY))
+    for failed in (50, 50, 50, 50, 500):
+        assert not is_rising(HOUR)
+        clock.ahead += 60
+        store(attempts(-clock.ahead, failed=failed), failures(-clock.ahead, "group", failed))
+    assert is_rising(HOUR)
