@@ -88,11 +88,12 @@ def _work(items: int, run: int, first_job: int, now: int) -> list[str]:
 
 
 def _figures(now: int) -> list[str]:
-    """As compaction leaves them: 62 minutes from each of two supervisors, then longer periods."""
+    """As compaction leaves them: 3 minutes from each of two supervisors, then merged periods."""
     statements = []
     # For each length of period: the newest's age, how many, who wrote them, buckets to a name.
     for span, age, periods, writers, buckets in (
-        (60, 0, 62, (1, 2), 12),
+        (60, 0, 3, (1, 2), 12),
+        (60, 180, 59, (0,), 12),
         (3600, 3720, 26, (0,), 24),
         (21600, 93600, 116, (0,), 24),
     ):
@@ -111,4 +112,9 @@ def _figures(now: int) -> list[str]:
                     SELECT {start}, {span}, {writer}, 'bench.Job' || ({kind} % {_NAMES}), 'queue0',
                         'group' || {kind}, 'network', 'error', '', 3 FROM s ORDER BY 1""",
             ]
-    return statements
+    return [
+        *statements,
+        """INSERT INTO fractor_attempt_total (name, queue, bucket, succeeded, failed)
+           SELECT name, queue, bucket, sum(succeeded), sum(failed) FROM fractor_attempt_figure
+           WHERE supervisor_id = 0 GROUP BY name, queue, bucket""",
+    ]

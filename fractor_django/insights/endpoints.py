@@ -15,7 +15,7 @@ from fractor_django.conf import config
 from fractor_django.middleware.tenancy import tenancy
 
 from .health import problems_and_notices
-from .metrics import all_gauges
+from .metrics import all_metrics
 
 View = TypeVar("View", bound=Callable[..., Any])
 VIEW = "fractor_django.view_dashboard"
@@ -49,7 +49,7 @@ def health(request: HttpRequest) -> HttpResponse:
 def metrics(request: HttpRequest) -> HttpResponse:
     """For those who may view the dashboard, and for whoever bears `METRICS_TOKEN`."""
     if _may_see_names(request):
-        return HttpResponse(all_gauges(), content_type=CONTENT_TYPE_LATEST)
+        return HttpResponse(all_metrics(), content_type=CONTENT_TYPE_LATEST)
     return HttpResponse(
         'Sign in as staff with view_dashboard, or send FRACTOR["METRICS_TOKEN"] as a bearer '
         "token.\n",

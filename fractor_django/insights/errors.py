@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from django.db.models import F, Q, QuerySet, Sum
+from django.db.models import F, QuerySet, Sum
 
 from fractor_django import Severity
 from fractor_django.core.errors.counts import ErrorCounts, is_rising, rising
@@ -72,16 +72,13 @@ class ErrorSummary:
 def error_summary(window: Window, most: int, skip: int = 0, **only: str) -> ErrorSummary:
     """Describe `most` groups after the first `skip`. `only` filters on `FailureFigure`'s fields."""
     metrics = FailureFigure.objects.filter(**window.bounds, **only)
-    half = window.steps // 2
-    middle = window.start + (window.steps - half) * window.step
+    first_half, second_half = window.halves()
     rows = metrics.values_list(
         "fingerprint", "name", "error_category", "error_severity", "error_code"
     ).annotate(
         count=Sum("failed"),
-        recent=Sum("failed", filter=Q(start__gte=middle), default=0),
-        earlier=Sum(
-            "failed", filter=Q(start__range=(middle - half * window.step, middle - 1)), default=0
-        ),
+        recent=Sum("failed", filter=second_half, default=0),
+        earlier=Sum("failed", filter=first_half, default=0),
     )
     counts, groups = ErrorCounts(), dict[str, Group]()
     recently, before = Counter[str](), Counter[str]()

@@ -22,16 +22,16 @@ TABLES = {
 
 
 @cache
-def add_statement(table: str, span: int = MINUTE) -> str:
+def add_statement(table: str, span: int | None = None) -> str:
     """SQL that adds to a period's sums. It takes a supervisor's id, and rows of keys and sums.
 
-    A minute is the current one. The rows of a longer `span` end with their period's start.
+    The period is the current minute. Given a `span`, the rows end with their period's start.
     """
     keys, sums = TABLES[table]
-    kinds = keys | dict.fromkeys(sums if span == MINUTE else (*sums, "start"), "int")
+    kinds = keys | dict.fromkeys((*sums, "start") if span else sums, "int")
     return f"""
         INSERT INTO {table} AS total (span, supervisor_id, {", ".join([*keys, *sums])}, start)
-        SELECT {span:d}, ?, r.*{", {minute}" if span == MINUTE else ""} FROM {table_of(kinds)} AS r
+        SELECT {span or MINUTE:d}, ?, r.*{"" if span else ", {minute}"} FROM {table_of(kinds)} AS r
         WHERE true ON CONFLICT (start, span, supervisor_id, {", ".join(keys)})
         DO UPDATE SET {", ".join(f"{name} = total.{name} + excluded.{name}" for name in sums)}"""
 

@@ -7,7 +7,7 @@ import fractor_django.models.fields
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("fractor_django", "0008_batches"),
+        ("fractor_django", "0009_schedules"),
     ]
 
     operations = [
