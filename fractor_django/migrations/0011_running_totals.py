@@ -7,7 +7,7 @@ import fractor_django.models.fields
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("fractor_django", "0009_schedules"),
+        ("fractor_django", "0010_undo"),
     ]
 
     operations = [
