@@ -21,11 +21,13 @@ from fractor_django.store.backends.database import Database
 from fractor_django.store.items import timers
 from fractor_django.store.items.claim import ready_queues
 from fractor_django.store.items.logs import ClaimLog, write_logs
+from fractor_django.store.items.lookahead import Lookahead
 from fractor_django.store.items.record import record
-from fractor_django.store.states.outcomes import Succeeded
+from fractor_django.store.states.outcomes import Completion, Succeeded
 
 from .claimer import Claimer
 from .error_log import RETRY_SECONDS, ErrorLog, is_outage, stops_everything
+from .handover import MOST_HANDED_OVER, hand_over
 from .log_writer import LogWriter
 from .mailbox import Delivery, Mailbox
 from .recorder import MOST_RECORDED, Recorder
@@ -143,12 +145,13 @@ class Dispatcher:
         try:
             with db.transaction():
                 began = monotonic()
+                ahead = self._look_ahead(db, batch)
                 counted = record(db, batch, self._claimant.id, recorder.unsettled) if writes else []
                 self._logs.write_with(db, batch)
                 if due:
                     timers.promote_due(db)
                     waiter.due_is_locked = not db.readied
-                deliveries = self.claimer.claim(db, queues)
+                deliveries = self.claimer.claim(db, ahead.ready_queues() if ahead else queues)
                 took = monotonic() - began
         except Exception as error:
             self._after_failure(db, error)
@@ -161,6 +164,7 @@ class Dispatcher:
             waiter.poll_at = monotonic() + POLL_SECONDS
         recorder.confirm(batch, counted)
         recorder.unsettled = set()
+        hand_over(counted, deliveries)
         self._deliver(deliveries)
         # A retry, a snooze or a limit may have delayed an item.
         if (
@@ -175,6 +179,14 @@ class Dispatcher:
                 waiter.read_due_soon()
             else:
                 waiter.read_due(db)
+
+    def _look_ahead(self, db: Database, batch: list[Completion]) -> Lookahead | None:
+        """The record's first statement takes the question along, and has brought the answer."""
+        if not (db.shared and 0 < len(batch) <= MOST_HANDED_OVER and self.claimer.with_demand()):
+            return None
+        # A run's next job is most often on the queue of the last.
+        expected = {each.claim.queue for each in batch if each.claim.run_id}
+        return Lookahead(db, self._claimant.id, expected)
 
     def _fit_turn(self, size: int, took: float) -> None:
         if took > TURN_SECONDS or size >= self._most:

@@ -96,7 +96,7 @@ class PoolRunner:
         self._received += len(claimed.claims)
         self._never_repeated = False
         name = kind = timeout = pace_key = None
-        never_repeated, batches = False, claimed.batches
+        never_repeated, batches, outputs = False, claimed.batches, claimed.outputs
         for claim in claimed.claims:
             if claim.name != name or claim.kind != kind:
                 name, kind = claim.name, claim.kind
@@ -117,6 +117,8 @@ class PoolRunner:
             if batches and claim.id in batches:
                 task.batch = batches[claim.id]
                 task.payload = list(map(tuple, task.batch))
+            elif outputs and claim.run_id in outputs:
+                task.payload += (outputs[claim.run_id],)
             append(task)
 
     def review_order(self) -> bool:

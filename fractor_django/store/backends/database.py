@@ -23,6 +23,7 @@ A queue's statistics are always out of date, so these marks keep the planner fro
 """
 
 import tempfile
+import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -59,6 +60,7 @@ class Database:
     marks: ClassVar[dict[str, str]]
     #: Whether supervisors can be on other hosts.
     shared: ClassVar[bool]
+    _on_commit: weakref.ref[Any] | None = None
 
     def __init__(self, connection: Any) -> None:
         self.connection = connection
@@ -92,6 +94,21 @@ class Database:
             count: int = self._run(sql, parameters).rowcount
         return count
 
+    def later(
+        self, sql: str, *parameters: Any, then: Callable[[list[Any]], object] | None = None
+    ) -> None:
+        """Run a statement in its order, but perhaps only with the next one or with the commit.
+
+        That saves a round trip. `then` gets the rows, and the statement's error may come as late.
+        """
+        if then:
+            then(self.rows(sql, *parameters))
+        else:
+            self.execute(sql, *parameters)
+
+    def flush(self) -> None:
+        """Run what `later` has left."""
+
     def update_each(self, sql: str, rows: list[Any], keys: str) -> list[Any]:
         """Run an UPDATE by `rows`, which start with `keys`. Return the keys of those it changed."""
         return self.rows(f"{sql} RETURNING {keys}", rows)
@@ -117,6 +134,7 @@ class Database:
                 for listener in readied_listeners:
                     listener(self, +self.readied)
                 self.readied.clear()
+            self._end(outermost)
 
     @property
     def in_transaction(self) -> bool:
@@ -141,6 +159,13 @@ class Database:
 
     def announce(self) -> None:
         """Hint to supervisors that there is work, or will be once the transaction commits."""
+        if not self.connection.in_atomic_block:
+            self._notify()
+        elif not (self._on_commit and self._on_commit()):
+            callback = partial(self._notify)
+            # Django drops the callback at a commit or a rollback, and one is enough until then.
+            self._on_commit = weakref.ref(callback)
+            self.connection.on_commit(callback)
 
     def dedicate(self) -> None:
         """Tune a connection that only the engine uses. Call it between transactions."""
@@ -171,6 +196,12 @@ class Database:
 
     def _begin(self, guarded: bool) -> None:
         """Give a new transaction of the engine's its settings."""
+
+    def _end(self, outermost: bool) -> None:
+        """Called last in a transaction or a savepoint of the engine's that has not raised."""
+
+    def _notify(self) -> None:
+        raise NotImplementedError
 
     def _run(self, sql: str, parameters: Sequence[Any]) -> Any:
         # The driver's own cursor, so that `DEBUG=True` keeps no log of the engine's statements.

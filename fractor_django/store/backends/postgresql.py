@@ -1,10 +1,9 @@
 """What is particular to PostgreSQL: row locks, notifications, many hosts."""
 
 import select
-import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache, partial
+from functools import cache
 from string import Formatter
 from time import monotonic
 from typing import Any
@@ -15,6 +14,7 @@ from fractor_django.conf import config
 from fractor_django.core.loggers import logger
 
 from .database import Database, columns_of, to_json
+from .postgresql_pipeline import Pipeline, Taker
 from .postgresql_session import Session, Statement
 
 CHANNEL = "fractor"
@@ -70,7 +70,35 @@ class PostgreSQL(Database):
         "try_lock": "FOR UPDATE SKIP LOCKED",
     }
     _announced_at = 0.0
-    _on_commit: weakref.ref[Any] | None = None
+    #: Set within a transaction of the engine's on a dedicated connection.
+    _pipeline: Pipeline | None = None
+
+    @contextmanager
+    def transaction(self, guarded: bool = True) -> Iterator[None]:
+        outer = self._pipeline
+        try:
+            with super().transaction(guarded):
+                try:
+                    yield
+                except BaseException:
+                    # Entering a savepoint has flushed all that came before it.
+                    if self._pipeline is not None:
+                        self._pipeline.discard()
+                    raise
+        finally:
+            self._pipeline = outer
+
+    def later(self, sql: str, *parameters: Any, then: Taker | None = None) -> None:
+        if self._pipeline is None:
+            super().later(sql, *parameters, then=then)
+        else:
+            statement = _compile(sql)
+            self._pipeline.add(statement.numbered, _values(statement, parameters), then)
+
+    def flush(self) -> None:
+        if self._pipeline:
+            with self.connection.wrap_database_errors:
+                self._pipeline.flush()
 
     @contextmanager
     def by_indexes(self) -> Iterator[None]:
@@ -100,17 +128,8 @@ class PostgreSQL(Database):
             "SELECT set_config('role', ?, true), set_config('search_path', ?, true)", role, path
         )
 
-    def announce(self) -> None:
-        # NOTIFY follows the transaction, as commits that notify reach the disk one at a time.
-        if not self.connection.in_atomic_block:
-            self._notify()
-        elif not (self._on_commit and self._on_commit()):
-            callback = partial(self._notify)
-            # Django drops the callback at a commit or a rollback, and one is enough until then.
-            self._on_commit = weakref.ref(callback)
-            self.connection.on_commit(callback)
-
     def _notify(self) -> None:
+        # NOTIFY follows the transaction, as commits that notify reach the disk one at a time.
         if monotonic() - self._announced_at > QUIET_SECONDS:
             # The work is stored, and a poll finds it without the hint.
             with suppress(Error):
@@ -149,10 +168,29 @@ class PostgreSQL(Database):
         session = self._session()
         if not session.dedicated and session.is_direct():
             self._configure(_PLAN_ONCE | _READ_COMMITTED_BY_DEFAULT | self._guards(), local=False)
-            session.dedicated = True
+            session.dedicate()
+            if self._flush_first not in self.connection.execute_wrappers:
+                self.connection.execute_wrappers.insert(0, self._flush_first)
+
+    def _flush_first(self, execute: Any, *arguments: Any) -> Any:
+        """A wrapper of Django's queries and savepoints, which come after what `later` has left."""
+        self.flush()
+        return execute(*arguments)
 
     def _begin(self, guarded: bool) -> None:
         self._set_up(self._guards() if guarded else {})
+        self._pipeline = self._session().pipeline
+
+    def _end(self, outermost: bool) -> None:
+        if outermost and (pipeline := self._pipeline) is not None:
+            if self.connection.needs_rollback:
+                pipeline.discard()
+            elif pipeline:
+                # Django's commit then finds no transaction, and sends nothing.
+                pipeline.add("COMMIT")
+                self.flush()
+            # The commit's callbacks are outside the transaction.
+            self._pipeline = None
 
     def _guards(self) -> dict[str, str]:
         """A guarded transaction's settings. A frozen host must not keep locks past its lease."""
@@ -190,15 +228,8 @@ class PostgreSQL(Database):
         return session
 
     def _send_statement(self, sql: str, parameters: Sequence[Any]) -> Any:
-        statement, session, values = _compile(sql), self._session(), []
-        for kinds, parameter in zip(statement.list_types, parameters, strict=True):
-            if kinds is None:
-                values.append(parameter)
-            elif isinstance(kinds, str):
-                values.append(_array(kinds, parameter))
-            else:
-                columns = zip(*parameter, strict=True) if parameter else [()] * len(kinds)
-                values += map(_array, kinds, columns)
+        statement, session = _compile(sql), self._session()
+        values = _values(statement, parameters)
         try:
             return session.execute(statement, values)
         except self.connection.Database.errors.SerializationFailure:
@@ -228,6 +259,19 @@ def _compile(sql: str) -> Statement:
     first, *rest = pieces = PostgreSQL._translate(sql).split("?")
     numbered = first + "".join(f"${number}{piece}" for number, piece in enumerate(rest, 1))
     return Statement("%s".join(pieces), numbered, types, often="{often}" in sql)
+
+
+def _values(statement: Statement, parameters: Sequence[Any]) -> list[Any]:
+    values = []
+    for kinds, parameter in zip(statement.list_types, parameters, strict=True):
+        if kinds is None:
+            values.append(parameter)
+        elif isinstance(kinds, str):
+            values.append(_array(kinds, parameter))
+        else:
+            columns = zip(*parameter, strict=True) if parameter else [()] * len(kinds)
+            values += map(_array, kinds, columns)
+    return values
 
 
 def _array(kind: str, elements: Sequence[Any]) -> str:

@@ -3,6 +3,8 @@
 from time import monotonic
 from typing import Any, NamedTuple
 
+from .postgresql_pipeline import Pipeline
+
 # A connection that serves one web request would spend more on preparing than it saves.
 WARM_AFTER = 10
 # A plan that was made while the tables were small is not kept for long.
@@ -27,12 +29,18 @@ class Session:
     def __init__(self, raw: Any, driver: Any, may_prepare: bool) -> None:
         self.raw = raw
         self.dedicated = False
+        self.pipeline: Pipeline | None = None
         self._driver = driver
         self._may_prepare = may_prepare
         self._cursor: Any = None
         self._direct: bool | None = None
         self._uses = 0
         self._planned_at = monotonic()
+
+    def dedicate(self) -> None:
+        self.dedicated = True
+        if self._driver.Pipeline.is_supported():
+            self.pipeline = Pipeline(self.raw, self._driver)
 
     def is_direct(self) -> bool:
         """Whether there is no pooler in between. A pooler tells clients a made-up process id."""
@@ -58,7 +66,13 @@ class Session:
             return raw.execute(statement.text, values)
         if monotonic() - self._planned_at > REPLAN_SECONDS:
             self._planned_at = monotonic()
-            raw.execute("DISCARD PLANS")
+            if self.pipeline is None:
+                raw.execute("DISCARD PLANS")
+            else:
+                self.pipeline.add("DISCARD PLANS")
+        if self.pipeline is not None:
+            self.pipeline.add(statement.numbered, values)
+            return self.pipeline.flush()
         self._cursor = self._cursor or self._driver.RawCursor(raw)
         # Django turns preparing off, and it must stay off for Django's own queries.
         threshold, raw.prepare_threshold = raw.prepare_threshold, 0

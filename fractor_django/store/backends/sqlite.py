@@ -2,18 +2,20 @@
 
 import select
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from time import monotonic
 from typing import Any
 
 from .database import Database, to_json
+from .sqlite_bells import Bell, Ringer
 from .sqlite_turns import Turns, is_write
 
 # RETURNING came with this version.
 MINIMUM_VERSION = (3, 35)
 BUSY_SECONDS = 300
-POLL_SECONDS = 0.003
+# How often an idle supervisor looks for work that no bell has told of, and one without a bell.
+POLL_SECONDS, DEAF_POLL_SECONDS = 0.025, 0.003
 # `update_each` counts changed rows from this size up. Below it, the savepoint costs too much.
 COUNTED_ROWS = 100
 
@@ -106,9 +108,11 @@ class SQLite(Database):
             return turns.write(raw.execute, self._translate(sql), parameters)
         return raw.execute(self._translate(sql), parameters)
 
-    def announce(self) -> None:
+    def _notify(self) -> None:
         # `data_version` tells other connections, but ignores this connection's own commits.
         self.announced = True
+        if ringer := getattr(self.connection, "fractor_ringer", None):
+            ringer.ring()
 
     def watcher(self) -> "VersionWatcher":
         return VersionWatcher(self)
@@ -122,18 +126,26 @@ class SQLite(Database):
 
 
 class VersionWatcher:
-    """A `Watcher` that polls `data_version`, which changes when another connection commits."""
+    """A `Watcher` of `data_version`, which changes when another connection commits.
+
+    It looks when its bell is rung, and polls for the writers that do not ring.
+    """
 
     def __init__(self, db: SQLite) -> None:
         self._db = db
         self._version = None
+        self._bell: Bell | None = None
+        with suppress(OSError):
+            self._bell = None if db.connection.is_in_memory_db() else Bell(db.lock_directory)
 
     def wait(self, timeout: float, wake_fd: int) -> bool:
         self._db.connection.ensure_connection()
-        execute = self._db.connection.connection.execute
-        wake = select.poll()
-        wake.register(wake_fd, select.POLLIN)
-        deadline = monotonic() + timeout
+        execute, bell = self._db.connection.connection.execute, self._bell
+        poll = select.poll()
+        poll.register(wake_fd, select.POLLIN)
+        if bell:
+            poll.register(bell.descriptor, select.POLLIN)
+        deadline, every = monotonic() + timeout, POLL_SECONDS if bell else DEAF_POLL_SECONDS
         with self._db.connection.wrap_database_errors:
             while True:
                 version = execute("PRAGMA data_version").fetchall()
@@ -141,11 +153,14 @@ class VersionWatcher:
                     self._version, self._db.announced = version, False
                     return True
                 left = deadline - monotonic()
-                if left <= 0 or wake.poll(min(left, POLL_SECONDS) * 1000):
+                if left <= 0 or wake_fd in (ready := dict(poll.poll(min(left, every) * 1000))):
                     return False
+                if ready and bell:
+                    bell.silence()
 
     def close(self) -> None:
-        pass
+        if self._bell:
+            self._bell.close()
 
 
 def prepare_connection(connection: Any) -> None:
@@ -160,8 +175,9 @@ def prepare_connection(connection: Any) -> None:
         raw.execute("PRAGMA journal_mode = WAL")
     if "synchronous" not in own_pragmas:
         raw.execute("PRAGMA synchronous = FULL")
-    turns = None if connection.is_in_memory_db() else Turns(raw, _lock_directory(connection))
-    connection.fractor_turns = turns
+    directory = None if connection.is_in_memory_db() else _lock_directory(connection)
+    connection.fractor_turns = directory and Turns(raw, directory)
+    connection.fractor_ringer = directory and Ringer(directory)
     if _write_in_turn not in connection.execute_wrappers:
         # This wrapper goes first, as Django's `execute_wrapper()` pops the last one when it exits.
         connection.execute_wrappers.insert(0, _write_in_turn)

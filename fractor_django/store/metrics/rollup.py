@@ -59,7 +59,7 @@ def add_metrics(
     failed = Counter([(each.name, each.queue, bucket_of(each.duration)) for each in failures])
     if succeeded or failed:
         rows = [(*key, succeeded[key], failed[key]) for key in succeeded.keys() | failed.keys()]
-        db.execute(add_statement(ATTEMPTS), supervisor_id, rows)
+        db.later(add_statement(ATTEMPTS), supervisor_id, rows)
     if failures:
         errors = Counter(
             (
@@ -68,4 +68,4 @@ def add_metrics(
             )
             for each in failures
         )
-        db.execute(add_statement(FAILURES), supervisor_id, [(*k, n) for k, n in errors.items()])
+        db.later(add_statement(FAILURES), supervisor_id, [(*k, n) for k, n in errors.items()])

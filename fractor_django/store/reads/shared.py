@@ -18,6 +18,7 @@ T = TypeVar("T")
 Loader = Callable[..., Mapping[int, T]]
 
 _ITEM, _RUN = Claim._fields.index("id"), Claim._fields.index("run_id")
+CLAIM_FIELDS = len(Claim._fields)
 
 
 def own_or_small(key: str, *texts: str) -> str:
@@ -34,6 +35,13 @@ class Reads:
         self.shared_seconds = 0.0
         self._claims, self._run_ids = claims, run_ids
         self._found: dict[Hashable, dict[int, Any]] = {}
+        self._outputs: dict[int, dict[str, str]] | None = None
+
+    def handed_over(self, run_id: int, job: str) -> str | None:
+        """A job's output, if it came with a claim of that run."""
+        if self._outputs is None:
+            self._outputs = {c[_RUN]: c[-1] for c in self._claims if len(c) > CLAIM_FIELDS}
+        return self._outputs.get(run_id, {}).get(job)
 
     def of_item(self, load: Loader[T], item_id: int, *arguments: Hashable) -> T:
         return self._read(load, item_id, (claim[_ITEM] for claim in self._claims), arguments)

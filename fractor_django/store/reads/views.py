@@ -203,6 +203,8 @@ class RunView:
         return self._reads.of_run(_load_jobs, self.run.id, name)
 
     def _stored_output(self, name: str) -> tuple[str, str | None]:
+        if text := self._reads.handed_over(self.run.id, name):
+            return JobState.SUCCEEDED, text
         state, text = self._reads.of_run(_load_outputs, self.run.id, name)
         if text is None and state != JobState.SKIPPED:
             # A caller may keep this view, and the job may have finished since.
