@@ -14,7 +14,7 @@ from fractor_django.engine.retry_decision import decide_retry
 from fractor_django.middleware.tracing.active import flush_tracers
 from fractor_django.pool.handler import Channel, Handler
 from fractor_django.store.items.logs import Line
-from fractor_django.store.reads.shared import Reads
+from fractor_django.store.reads.shared import CLAIM_FIELDS, Reads
 from fractor_django.store.states.outcomes import Claim, Outcome
 
 from .attempt_log import AttemptLog
@@ -53,7 +53,8 @@ class DurableHandler(Handler):
         # The claims of a batch come in a list.
         if type(payload) is list:
             payload, followers = payload[0], [_new(Claim, each) for each in payload[1:]]
-        claim = _new(Claim, payload)
+        # Outputs may follow the claim's fields, for `Reads`.
+        claim = _new(Claim, payload[:CLAIM_FIELDS])
         reads, log = executor.reads, self._log
         log.claim = claim
         try:

@@ -27,7 +27,13 @@ MOST_QUEUES = 16
 # How long a job is remembered as started. `rerun_from` can make it pending again.
 KNOWN_SECONDS = 0.1
 _KINDS = tuple(kind.value for kind in Kind)
-_WALK_READY = walk_queues("state = 'ready'")
+# A supervisor that was declared lost may claim nothing, as its claims would be rescued at once.
+MAY_CLAIM = """EXISTS (SELECT 1 FROM fractor_supervisor WHERE id = ?)
+    AND NOT EXISTS (SELECT 1 FROM fractor_queue WHERE name = found.queue AND paused)"""
+READY_QUEUES = f"""{walk_queues("state = 'ready'")}
+    SELECT queue FROM found WHERE queue IS NOT NULL AND {MAY_CLAIM}
+    ORDER BY (SELECT priority * 1e10 + due_at FROM fractor_item
+              WHERE state = 'ready' AND queue = found.queue ORDER BY priority, due_at LIMIT 1)"""
 _OF_OWN_RUN = """ AND priority = ? AND due_at >= ? AND (run_id + 0 = ?
     OR (SELECT root_id FROM fractor_run WHERE id = {looked_up:fractor_item.run_id}) = ?)"""
 
@@ -84,6 +90,8 @@ class Claimed:
     unsettled: set[int] = field(default_factory=set)
     #: By the id of its first claim, which alone is in `claims`: all the claims of a batch.
     batches: dict[int, list[Claim]] = field(default_factory=dict)
+    #: By run and job: outputs that were recorded in the same transaction.
+    outputs: dict[int | None, dict[str, str]] = field(default_factory=dict)
 
     @property
     def every_claim(self) -> list[Claim]:
@@ -93,20 +101,8 @@ class Claimed:
 
 
 def ready_queues(db: Database, supervisor_id: int) -> list[str]:
-    """The unpaused queues that have ready work, most urgent first. One index probe per queue.
-
-    A supervisor that was declared lost gets none, as its claims would be rescued at once.
-    """
-    return db.column(
-        _WALK_READY
-        + """ SELECT queue FROM found
-           WHERE queue IS NOT NULL AND EXISTS (SELECT 1 FROM fractor_supervisor WHERE id = ?)
-             AND NOT EXISTS (SELECT 1 FROM fractor_queue WHERE name = found.queue AND paused)
-           ORDER BY (SELECT priority * 1e10 + due_at FROM fractor_item
-                     WHERE state = 'ready' AND queue = found.queue
-                     ORDER BY priority, due_at LIMIT 1)""",
-        supervisor_id,
-    )
+    """The unpaused queues that have ready work, most urgent first. One index probe per queue."""
+    return db.column(READY_QUEUES, supervisor_id)
 
 
 def claim(
@@ -220,28 +216,37 @@ def _mark_started(db: Database, claimant: Claimant, claims: list[Claim]) -> None
     new = {each.job_id: each for each in claims if each.job_id and each.job_id not in known}
     new_runs = {each.run_id for each in new.values()} - runs
     runs |= new_runs
-    for run_id, name in _begin(db, "fractor_run", new_runs, "name"):
-        db.send(signals.run_started, WorkflowRun, run_id=run_id, name=name)
-    for job_id, concurrency in _begin(db, "fractor_job", new, "concurrency"):
-        known[job_id] = concurrency
-        workflow, _, job = new[job_id].name.rpartition(".")
-        db.send(signals.job_started, JobRun, run_id=new[job_id].run_id, name=workflow, job=job)
+
+    def runs_began(rows: list[Any]) -> None:
+        for run_id, name in rows:
+            db.send(signals.run_started, WorkflowRun, run_id=run_id, name=name)
+
+    def jobs_began(rows: list[Any]) -> None:
+        for job_id, concurrency in rows:
+            known[job_id] = concurrency
+            workflow, _, job = new[job_id].name.rpartition(".")
+            db.send(signals.job_started, JobRun, run_id=new[job_id].run_id, name=workflow, job=job)
+
+    _begin(db, "fractor_run", new_runs, "name", runs_began)
+    _begin(db, "fractor_job", new, "concurrency", jobs_began)
     known.update(_unknown_concurrency(db, claimant, new.values()))
 
 
 def _unknown_concurrency(
     db: Database, claimant: Claimant, claims: Iterable[Claim]
 ) -> dict[int | None, int]:
-    """Read the `concurrency` of those jobs of these claims that `known_jobs` lacks."""
-    rest = list({each.job_id for each in claims if each.job_id} - claimant.known_jobs.keys())
+    """Read the `concurrency` of those maps of these claims that `known_jobs` lacks."""
+    if maps := {each.job_id for each in claims if each.job_id and each.input_json is not None}:
+        db.flush()
+    rest = list(maps - claimant.known_jobs.keys())
     sql = "SELECT id, concurrency FROM fractor_job WHERE id {in_ids}"
     return dict(db.rows(sql, rest)) if rest else {}
 
 
-def _begin(db: Database, table: str, ids: Collection[int | None], column: str) -> list[Any]:
+def _begin(db: Database, table: str, ids: Collection[int | None], column: str, then: Any) -> None:
     if not ids:
-        return []
+        return
     pending = unlocked_page(table, "id {in_ids} AND state || '' = 'pending'")
     sql = f"""UPDATE {table} SET state = 'running', started_at = coalesce(started_at, {{now}})
               WHERE {pending} RETURNING id, {column}"""
-    return db.rows(sql, list(ids), len(ids))
+    db.later(sql, list(ids), len(ids), then=then)

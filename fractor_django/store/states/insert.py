@@ -107,7 +107,7 @@ def insert_unique(db: Database, item: NewItem) -> int | None:
 
 def insert_all(db: Database, items: list[NewItem]) -> None:
     if items:
-        db.execute(_INSERT_ALL, items)
+        db.later(_INSERT_ALL, items)
     for item in items:
         _wake(db, item, 1)
 

@@ -244,11 +244,11 @@ def save_jobs(db: Database, runs: Collection[RunRow]) -> None:
                 run.stored_jobs[job.id] = values
                 changed.append(values)
     if changed:
-        db.execute(_SAVE_JOBS, changed)
+        db.later(_SAVE_JOBS, changed)
 
 
 def save_undoing(db: Database, runs: Collection[RunRow]) -> None:
     if changed := [run for run in runs if _undoing(run) != run.stored_undoing]:
-        db.execute(_SAVE_UNDOING, [(run.id, *_undoing(run)) for run in changed])
+        db.later(_SAVE_UNDOING, [(run.id, *_undoing(run)) for run in changed])
     for run in changed:
         run.stored_undoing = _undoing(run)
