@@ -33,6 +33,7 @@ INSTALLED_APPS = [
     "django.contrib.messages",
     "django.contrib.staticfiles",
     "fractor_django",
+    "project.agent",
     "project.customers",
     "project.orders",
     "project.reports",

@@ -1,1 +1,1 @@
-"""An example: an order flow with limits, a fallback, a condition and a child workflow."""
+"""An example: an order flow with undos, an approval, limits, a fallback and a child workflow."""

@@ -1,13 +1,28 @@
-"""Try it with `manage.py fractor_run PlaceOrder tenant=acme order=1 amount=25 items=pen --wait`."""
+"""Try it with `manage.py fractor_run PlaceOrder tenant=acme order=1 amount=25 items=pen --wait`.
 
+An amount above 1000 waits for `run.send("approval", Approval(ok=True, by="me"))`.
+"""
+
+from dataclasses import dataclass
+from datetime import timedelta
 from decimal import Decimal
 
-from fractor_django import BusinessError, Context, Workflow, job
+from fractor_django import BusinessError, Context, EventTimeout, Workflow, job
 
-from .workers import Bill, ChargeCard, IssueInvoice
+from . import gateway, warehouse
+from .workers import Bill, ChargeCard, IssueInvoice, Receipt
 
 REVIEW_ABOVE = Decimal(1000)
 INVOICE_AT_MOST = Decimal(5000)
+REVIEW_WITHIN = timedelta(days=3)
+
+
+@dataclass(frozen=True)
+class Approval:
+    """A clerk's answer on a large order."""
+
+    ok: bool
+    by: str
 
 
 class ShipOrder(Workflow):
@@ -34,7 +49,10 @@ def bill_of(ctx: Context) -> Bill:
 
 
 class PlaceOrder(Workflow):
-    """Takes the payment, reviews a large order, and ships it."""
+    """Reserves the items, takes the payment, has a large order approved, and ships it.
+
+    An order that fails or is cancelled gets its money back, and frees its items.
+    """
 
     tenant: str
     order: int
@@ -42,14 +60,38 @@ class PlaceOrder(Workflow):
     items: list[str]
     card: str = "valid"
 
-    pay = job(ChargeCard, input=bill_of, fallback=IssueInvoice)
+    class Meta:
+        dead_letter_max_size = 100
+
+    @job
+    def reserve(self, ctx: Context) -> str:
+        """The reservation's reference."""
+        return warehouse.reserve(self.items, ctx.idempotency_key)
+
+    @reserve.undo
+    def release(self, ctx: Context, result: str) -> None:
+        """Free the items."""
+        warehouse.release(result)
+
+    pay = job(ChargeCard, needs=reserve, input=bill_of, fallback=IssueInvoice)
+
+    @pay.undo
+    def refund(self, ctx: Context, result: Receipt) -> None:
+        """Give the money back. It keeps to the charge's retry, rate and breaker."""
+        gateway.refund(result.reference, ctx.idempotency_key)
 
     @job(needs=pay, when=lambda ctx: ctx.arguments.amount > REVIEW_ABOVE)
     def review(self, ctx: Context) -> str:
-        """Stop an order that is too large to ship unpaid."""
+        """Wait for a clerk's approval, which holds no slot. Return who gave it."""
         if ctx.output[PlaceOrder.pay].method == "invoice" and self.amount > INVOICE_AT_MOST:
             raise BusinessError(f"{self.amount} is too much for an invoice.", code="credit")
-        return "approved"
+        try:
+            answer = ctx.wait_for("approval", Approval, timeout=REVIEW_WITHIN)
+        except EventTimeout:
+            raise BusinessError("Nobody has reviewed it in time.", code="unreviewed") from None
+        if not answer.ok:
+            raise BusinessError(f"It was refused by {answer.by}.", code="refused")
+        return answer.by
 
     ship = job(
         ShipOrder,

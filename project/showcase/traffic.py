@@ -9,8 +9,10 @@ from django.conf import settings
 from django.db import connections
 
 from fractor_django import Queue
+from project.agent.workers import find_culprit
 from project.customers.models import Customer
 from project.customers.workflows import ImportCustomers
+from project.orders import shoppers
 
 from .imports import imports
 from .workers import ChargeCard, Order, SendReceipt
@@ -29,6 +31,10 @@ def trade(stopping: threading.Event) -> None:
         for worker, queue in ((ChargeCard, "payments"), (SendReceipt, "mail")):
             if Queue(queue).size(MOST_WAITING) < MOST_WAITING:
                 worker.enqueue_many(orders, queue=queue)
+        if second % 5 == 0 and Queue("default").size(MOST_WAITING) < MOST_WAITING:
+            shoppers.place_order(next(numbers))
+            shoppers.answer_approvals()
+            find_culprit.enqueue(f"Report {second}", good=1, bad=random.randint(2, 500))
         if second % 60 == 0:
             CloseTheDay().enqueue(unique_key="today")
         if stopping.wait(1):

@@ -12,7 +12,7 @@ from fractor_django.workflow.unwind import PART, redo
 
 from .requeue import requeue
 from .reset import children_of, delete_work, reset_jobs
-from .stop import PAGE, stop_runs
+from .stop import PAGE, held_children, stop_runs
 from .undo import successes_of_batches
 
 #: The error code of an item that was stopped because its run had failed. A replay revives it.
@@ -30,13 +30,12 @@ def rewind(locked: LockedRuns, run: RunRow) -> None:
     plan = redo(run.graph, run.jobs)
     # A replay may have reopened a child whose input came from something that is now undone.
     replaced = children_of(db, [run.jobs[name].id for name in plan.anew | plan.behind])
-    held = db.column("SELECT id FROM fractor_run WHERE parent_id = ? AND resuming", run.id)
-    held += [each.id for each in locked.runs.values() if each.parent_id == run.id and each.resuming]
+    held = held_children(locked, run)
     locked.include(held)
     _forget_children(locked, run, replaced)
     abandon(locked, replaced)
     reset_jobs(locked, run, plan.anew)
-    stop_runs(locked, set(held).intersection(replaced), kill=False, code="cancelled")
+    stop_runs(locked, held.intersection(replaced), kill=False, code="cancelled")
     for name in plan.again:
         job = run.jobs[name]
         _requeue_all(locked, _SUCCEEDED, job, afresh=True)

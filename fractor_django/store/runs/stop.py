@@ -22,9 +22,19 @@ def stop_runs(locked: LockedRuns, run_ids: Collection[int], kill: bool, code: st
     locked.cancelled.update(unfinished)
     # A run that is cancelled already may still have attempts to kill.
     stop_jobs(locked, runs, kill, code)
+    if held := [
+        child_id for run in runs if run.resuming for child_id in held_children(locked, run)
+    ]:
+        stop_runs(locked, held, kill, code)
     if kill and (children := locked.db.column(_CANCELLED_CHILDREN, list(run_ids))):
         stop_runs(locked, children, kill, code)
     return len(unfinished)
+
+
+def held_children(locked: LockedRuns, run: RunRow) -> set[int]:
+    """The children that a replay has reopened, maybe just now, and that wait for undos."""
+    stored = locked.db.column("SELECT id FROM fractor_run WHERE parent_id = ? AND resuming", run.id)
+    return {*stored, *(r.id for r in locked.runs.values() if r.parent_id == run.id and r.resuming)}
 
 
 def stop_jobs(locked: LockedRuns, runs: Collection[RunRow], kill: bool, code: str) -> None:

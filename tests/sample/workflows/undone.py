@@ -169,3 +169,54 @@ class BatchedSeats(Seats):
             return WorkResult(error="It is taken.")
         self.call(f"book {ctx.each_value}")
         return -ctx.each_value
+
+
+class Approving(Scripted):
+    @job
+    def approve(self, ctx):
+        ctx.step("ask", self.call, "ask")
+        ctx.sleep(3600) if "sleep" in self.broken else ctx.wait_for("approval")
+
+
+class Stalling(Scripted):
+    """`check` can fail beside a job that waits, be that here or in a child or a grandchild."""
+
+    depth: int = 0
+
+    @job
+    def deposit(self, ctx):
+        ctx.step("deposit", self.call, "deposit")
+
+    @deposit.undo
+    def repay(self, ctx, result):
+        self.call("repay")
+
+    @job(needs=deposit)
+    def approve(self, ctx):
+        if self.depth:
+            ctx.run_child("approval", self.passed_on([Approving, Delegating][self.depth - 1]))
+        else:
+            Approving.approve.target(self, ctx)
+
+    @job(needs=deposit)
+    def check(self, ctx):
+        self.call("check")
+
+
+class Delegating(Scripted):
+    approving = job(Approving)
+
+
+class Spree(Scripted):
+    """Its job starts two children with undos, and can then fail."""
+
+    @job
+    def shop(self, ctx):
+        ctx.step("greet", self.call, "greet")
+        ctx.run_child("seats", self.passed_on(Seats))
+        ctx.run_child("sale", self.passed_on(Sale))
+        self.call("leave")
+
+    @job(needs=shop)
+    def review(self, ctx):
+        self.call("review")

@@ -14,6 +14,8 @@ from tests.sample.workflows.owing import owing, tokens_in
 
 QUICK, ALL = 25, 300
 SEEDS = [pytest.param(n, marks=[pytest.mark.soak] * (n >= QUICK)) for n in range(ALL)]
+# In these, a replay reopens a grandchild whose parent is then replaced.
+SEEDS += [pytest.param(n, id=f"held-{n}") for n in (250, 282)]
 
 
 def standing(topic):

@@ -15,6 +15,8 @@ from tests.sample.workflows.undone import (
     Outing,
     Sale,
     Seats,
+    Spree,
+    Stalling,
     Tickets,
     Withdrawal,
 )
@@ -299,3 +301,44 @@ def test_batches_that_return_after_the_cancel_are_undone(calls, stepper, topic):
         f"{verb} {n}" for verb in ("book", "unbook") for n in (0, 1, 2, 3, 5)
     ]
     assert run.wait(0).state == "cancelled"
+
+
+@pytest.mark.parametrize("depth", [0, 1, 2])
+@pytest.mark.parametrize("wait", ["sleep", "event"])
+@pytest.mark.parametrize("fails_first", [False, True])
+def test_a_failed_run_does_not_wait_for_a_suspended_job(
+    calls, stepper, topic, depth, wait, fails_first
+):
+    run = Stalling(topic=topic, broken=("check", wait), depth=depth).enqueue()
+    check = hold(stepper, "check")
+    if fails_first:
+        stepper.execute(check)
+    while others := [each for each in stepper.held + stepper.claim() if each not in check]:
+        stepper.execute(list(set(others)))
+    assert calls() == ["deposit", "ask", "repay"]
+    assert states(run)[0] == "failed" and not WorkItem.objects.filter(finished_at=None).exists()
+    trace.open_gate(topic)
+    run.replay()
+    # The undone job has lost its step. The stopped one keeps its own, but not its child.
+    assert sorted(calls()) == ["ask", "check", "deposit"][depth == 0 :]
+    assert run.state == "running" and run.jobs["approve"].state == "running"
+
+
+def test_a_cancel_does_not_wait_for_a_suspended_job(calls, topic):
+    run = Stalling(topic=topic, depth=2).enqueue()
+    calls()
+    run.cancel()
+    assert calls() == ["repay"] and run.wait(0).state == "cancelled"
+
+
+@pytest.mark.parametrize("cause", ["leave", "review"])
+def test_the_children_of_run_child_are_undone_newest_first_and_started_anew(calls, topic, cause):
+    run = Spree(topic=topic, broken=(cause,)).enqueue()
+    undone = without_hooks(calls)[-7:]
+    assert undone[:3] == ["recall", "refund", "release"]
+    assert sorted(undone[3:]) == [f"unbook {n}" for n in range(4)]
+    trace.open_gate(topic)
+    run.replay()
+    again = calls()
+    assert again[-6:] == [*BOUGHT, "ship", "leave", "review"] and "book 0" in again
+    assert ("greet" in again) == (cause == "review") and run.wait(0).state == "succeeded"
