@@ -30,7 +30,7 @@ from .options import Duration
 from .parameters import Parameters
 from .policies.batch import Batch
 from .policies.cron import Cron
-from .policies.limit import Limits
+from .policies.limit import FairBy, Limits
 from .policies.retry import Retry
 from .result import WorkResult
 from .signature import worker_signature
@@ -57,6 +57,7 @@ class WorkerOptions(TypedDict, total=False):
     retry: Retry | None
     timeout: Duration | None
     limit: Limits | None
+    fair_by: FairBy | None
     atomic: bool
     batch: Batch | int | None
     schedules: Sequence[Cron]

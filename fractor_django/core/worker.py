@@ -50,6 +50,8 @@ class Worker(Generic[InputT, OutputT]):
     timeout: ClassVar[Duration | None] = None
     #: Shared by everything with the same key, over all hosts.
     limit: ClassVar[Limits | None] = None
+    #: A function of the input. Within a queue and a priority, the keys that it gives take turns.
+    fair_by: ClassVar[Any] = None
     #: Whether its writes to the queue's database commit with its outcome, exactly once.
     atomic: ClassVar[bool] = False
     #: How many works share one attempt: one call of `process_batch`, or a loop over `process`.

@@ -1,4 +1,4 @@
-"""The tables of limits: their keys, and the claims that they admitted."""
+"""The tables of limits: their keys, the claims that they admitted, and the lines that wait."""
 
 from django.db import models
 from django.db.models import Q
@@ -11,17 +11,66 @@ class LimitState(EngineModel):
     """One key of a limit. Its row is the lock under which that key's work is admitted."""
 
     key = KeyField(primary_key=True)
-    # When, in seconds since 1970, the key's blocked items need a check. NULL if there are none.
-    check_at = models.FloatField(null=True)
-    # The limit as a blocked item last stated it.
-    terms_json = models.TextField(null=True)
+    # Times are seconds since 1970. When the key's lines need a look: NULL if there are none.
+    wake_at = models.FloatField(null=True)
     used_at = models.FloatField(db_default=0)
     failures_in_a_row = models.IntegerField(db_default=0)
     open_until = models.FloatField(db_default=0)
+    # Until when a `RetryLater` holds the key's work back.
+    held_until = models.FloatField(null=True)
+    # The item that last took the key to keep until its end, and whether that is a dead letter.
+    holder_id = models.BigIntegerField(null=True)
+    stalled = models.BooleanField(null=True)
+    # The starts in a rate's window at `counted_at`, and when they were last all counted.
+    recent = models.IntegerField(null=True)
+    counted_at = models.FloatField(null=True)
+    recounted_at = models.FloatField(null=True)
+    # Only a supervisor of 0.1.0, which may work on during a deploy, uses these two.
+    check_at = models.FloatField(null=True)
+    terms_json = models.TextField(null=True)
 
     class Meta(EngineModel.Meta):
         db_table = "fractor_limit"
-        indexes = [partial_index("fractor_limit_due", "check_at", Q(check_at__isnull=False))]
+        indexes = [
+            partial_index("fractor_limit_wake", "wake_at", Q(wake_at__isnull=False)),
+            partial_index("fractor_limit_stalled", "holder_id", Q(stalled=True)),
+        ]
+
+
+class Line(EngineModel):
+    """The held items with one number in `line`, which wait at `key`. That key's lock guards it."""
+
+    key = KeyField()
+    line = models.BigIntegerField()
+    queue = KeyField()
+    priority = models.SmallIntegerField()
+    terms_json = models.TextField()
+    # How many of its items take one place in a limit: the size of their batches.
+    per_place = models.IntegerField()
+    # When the line last got room, and the ids of the items that it has woken and may be ready.
+    turn = models.FloatField()
+    woken_json = models.TextField(null=True)
+
+    class Meta(EngineModel.Meta):
+        db_table = "fractor_line"
+        indexes = [models.Index(name="fractor_line_turn", fields=["key", "priority", "turn"])]
+        constraints = [models.UniqueConstraint(name="fractor_line_once", fields=["line", "key"])]
+
+
+class Arrival(EngineModel):
+    """A note, from a transaction without a key's lock, that the key needs a look."""
+
+    key = KeyField()
+    queue = KeyField()
+    line = models.BigIntegerField()
+    priority = models.SmallIntegerField()
+    # Set where a line has come to wait at the key.
+    terms_json = models.TextField(null=True)
+    per_place = models.IntegerField()
+
+    class Meta(EngineModel.Meta):
+        db_table = "fractor_arrival"
+        indexes = [models.Index(name="fractor_arrival_line", fields=["line"])]
 
 
 class Admission(EngineModel):

@@ -10,7 +10,7 @@ from fractor_django.core.exceptions import DefinitionError
 from fractor_django.core.misspelt_options import declared_upgrade, refuse_workflow_options
 from fractor_django.core.options import checked_name, optional_seconds
 from fractor_django.core.policies.batch import Batch, as_batch
-from fractor_django.core.policies.limit import Limit, as_limits
+from fractor_django.core.policies.limit import FairBy, Limit, as_limits, checked_fair_by
 from fractor_django.core.policies.retry import Retry
 from fractor_django.core.serialization.codec import Codec, codec_for, on_trial
 from fractor_django.core.serialization.upgrade import Upgrade
@@ -21,7 +21,7 @@ from fractor_django.core.worker import Worker, takes_batches
 from .graph import Node
 from .tolerate import Tolerate
 
-SHARED_OPTIONS = ("queue", "priority", "retry", "timeout", "limit", "atomic", "batch")
+SHARED_OPTIONS = ("queue", "priority", "retry", "timeout", "limit", "atomic", "batch", "fair_by")
 _NO_UPGRADE = Upgrade(None, "a copy of it")
 
 
@@ -52,6 +52,7 @@ class JobSpec:
     retry: Retry | None = None
     timeout: float | None = None
     limits: tuple[Limit, ...] = ()
+    fair_by: FairBy | None = None
     atomic: bool = False
     batch: Batch | None = None
     #: The upgrades of the input on its work items, and of its stored output.
@@ -214,9 +215,13 @@ def job_upgrade(worker: type[Worker[Any, Any]]) -> Upgrade:
 
 def checked_options(options: Mapping[str, Any], signature: Signature) -> dict[str, Any]:
     """The `JobSpec` fields for the options that workers and jobs share."""
-    queue, priority, retry, timeout, limit, atomic, batch = map(options.get, SHARED_OPTIONS)
+    queue, priority, retry, timeout, limit, atomic, batch, fair_by = map(
+        options.get, SHARED_OPTIONS
+    )
     if retry is not None and not isinstance(retry, Retry):
         raise TypeError(f"retry must be a Retry(...), not {retry!r}.")
+    if batch and "each" in options and any(each.ordered for each in as_limits(limit)):
+        raise TypeError("a map in batches cannot keep an ordered limit. Use parallel=False.")
     if atomic and signature.is_async:
         raise TypeError(
             "atomic cannot be used with `async def`, as Django's transactions are synchronous. "
@@ -227,15 +232,17 @@ def checked_options(options: Mapping[str, Any], signature: Signature) -> dict[st
         "priority": None if priority is None else Priority(priority),
         "retry": retry,
         "timeout": optional_seconds(timeout, "timeout"),
-        "limits": tuple(_keyed_by_record(each, signature) for each in as_limits(limit)),
+        "limits": tuple(
+            replace(each, key=_of_record(each.key, signature)) for each in as_limits(limit)
+        ),
+        "fair_by": _of_record(checked_fair_by(fair_by), signature),
         "atomic": bool(atomic),
         "batch": as_batch(batch),
     }
 
 
-def _keyed_by_record(limit: Limit, signature: Signature) -> Limit:
+def _of_record(key: Any, signature: Signature) -> Any:
     """A function's key is worked out from the record of its arguments, also in a job."""
-    key, parameters = limit.key, signature.parameters
-    if parameters and callable(key):
-        return replace(limit, key=lambda input: key(parameters.taken(input)))
-    return limit
+    if (parameters := signature.parameters) and callable(key):
+        return lambda input: key(parameters.taken(input))
+    return key

@@ -27,13 +27,17 @@ def check_options(options: Mapping[str, Any], role: str) -> None:
         if asked[name] and not is_map:
             raise TypeError(f"{name}= applies to the elements of a map. Add each=, or remove it.")
     if role == "child":
+        if options.get("fair_by"):
+            raise TypeError("fair_by= does not apply to a child run. Put it in that class's Meta.")
         for name in _NOT_ON_A_CHILD:
             if options.get(name):
                 raise TypeError(f"{name}= does not apply to a child run. Put it on its jobs.")
         if "upgrade" in options and not is_map:
             raise TypeError("upgrade= does not apply to a child run. Give its class an upgrade.")
-    # A method has an input only for the sake of its fallback, or of a limit's key.
-    keyed = any(callable(limit.key) for limit in as_limits(options.get("limit")))
+    # A method has an input only for the sake of its fallback, or of a key.
+    keyed = options.get("fair_by") or any(
+        callable(limit.key) for limit in as_limits(options.get("limit"))
+    )
     if role == "method" and not (keyed or "fallback" in options):
         if "input" in options:
             raise TypeError("input= is for a worker or a child run. A method reads ctx itself.")

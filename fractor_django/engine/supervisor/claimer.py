@@ -1,7 +1,9 @@
 """The part of the dispatcher that claims work for the pools."""
 
+from fractor_django.store.backends.connect import database, transact
 from fractor_django.store.backends.database import Database
 from fractor_django.store.items.claim import MOST_QUEUES, Claimant, claim, ready_queues
+from fractor_django.store.limits import foreign
 
 from .mailbox import Delivery, Mailbox
 from .recorder import Recorder
@@ -56,3 +58,12 @@ class Claimer:
                 self._mailbox.orders[index].delivered += len(claimed.claims)
                 self._mailbox.deliveries.append((index, claimed))
                 self._mailbox.wake_loop()
+
+
+def set_foreign_work_aside(claimant: Claimant) -> bool:
+    """A duty: move a page of work whose code this host lacks out of the way of its claims."""
+    if not (names := set(claimant.foreign)):
+        return False
+    with (db := database()).by_indexes():
+        item_ids = foreign.in_the_way(db, claimant.turns, names, ready_queues(db, claimant.id))
+    return bool(item_ids and transact(lambda db: foreign.set_aside(db, item_ids)))

@@ -8,13 +8,15 @@ from typing import Any, NamedTuple
 
 from fractor_django import signals
 from fractor_django.core.work import Priority
-from fractor_django.models import JobRun, WorkflowRun
+from fractor_django.models import JobRun, WorkflowRun, ready
 from fractor_django.registry import registry
 from fractor_django.store.backends.database import Database, unlocked_page
 from fractor_django.store.limits import admission
 from fractor_django.store.limits.concurrency_shares import share_concurrency
+from fractor_django.store.limits.turns import CLAIMABLE, IN_LEVEL, Turns
 from fractor_django.store.queues import walk_queues
-from fractor_django.store.states.outcomes import Claim
+from fractor_django.store.states.holding import Hold
+from fractor_django.store.states.outcomes import CLAIM_COLUMNS, Claim
 from fractor_django.store.states.transitions import Move, claim_where, move
 from fractor_django.store.states.trees import LockedRuns
 from fractor_django.workflow.kinds import for_kind
@@ -26,6 +28,8 @@ from .gather import gather
 MOST_QUEUES = 16
 # How long a job is remembered as started. `rerun_from` can make it pending again.
 KNOWN_SECONDS = 0.1
+# How far past refused items the next look goes for more of them. It grows while it finds any.
+LOOK_AHEAD, MOST_LOOKED_AHEAD, MOST_LOOKS = 64, 4096, 4
 _KINDS = tuple(kind.value for kind in Kind)
 # A supervisor that was declared lost may claim nothing, as its claims would be rescued at once.
 MAY_CLAIM = """EXISTS (SELECT 1 FROM fractor_supervisor WHERE id = ?)
@@ -33,7 +37,11 @@ MAY_CLAIM = """EXISTS (SELECT 1 FROM fractor_supervisor WHERE id = ?)
 READY_QUEUES = f"""{walk_queues("state = 'ready'")}
     SELECT queue FROM found WHERE queue IS NOT NULL AND {MAY_CLAIM}
     ORDER BY (SELECT priority * 1e10 + due_at FROM fractor_item
-              WHERE state = 'ready' AND queue = found.queue ORDER BY priority, due_at LIMIT 1)"""
+              WHERE state = 'ready' AND queue = found.queue
+              ORDER BY priority, fair_key, due_at LIMIT 1)"""
+_KEYED_AHEAD = f"""SELECT {CLAIM_COLUMNS} FROM fractor_item WHERE {{row}} {{in_query}}(
+        SELECT {{row}} FROM {IN_LEVEL} AND fair_key WHICH ORDER BY fair_key, due_at, id LIMIT ?
+    ){{end_query}} AND limits_json IS NOT NULL AND {{unindexed:state}} = 'ready' {{try_lock}}"""
 _OF_OWN_RUN = """ AND priority = ? AND due_at >= ? AND (run_id + 0 = ?
     OR (SELECT root_id FROM fractor_run WHERE id = {looked_up:fractor_item.run_id}) = ?)"""
 
@@ -68,6 +76,8 @@ class Claimant:
     known_jobs: dict[int | None, int] = field(default_factory=dict)
     known_runs: set[int | None] = field(default_factory=set)
     known_since: float = 0.0
+    turns: Turns = field(default_factory=Turns)
+    look_ahead: int = LOOK_AHEAD
 
     def scope(self) -> tuple[str, list[object]]:
         """A condition for the work items whose code this host has, with its parameters."""
@@ -113,18 +123,10 @@ def claim(
     slots: int,
     per_slot: Callable[[str], int],
 ) -> Claimed:
-    """Take up to `most` items of `queues`, by priority and then by age."""
-    scope, scope_parameters = claimant.scope()
-    heads = [[queue, *scope_parameters] for queue in queues]
-    if claimant.only_run:
-        scope += _OF_OWN_RUN
-        heads = [head + more for more in claimant.only_run.heads(db) for head in heads]
-    parameters = [each for head in heads for each in (*head, most)]
-    where = _first_of(len(heads), scope)
-    claimed = Claimed(
-        claim_where(db, claimant.id, where, *parameters, most, started_at="{now}", lanes="0")
-    )
+    """Take up to `most` items of `queues`: by priority, then by turn, and then by age."""
+    claimed = Claimed(_take(db, claimant, list(queues), most))
     names = {each.name for each in claimed.claims}
+    claimant.foreign |= claimant.turns.skipped
     if foreign := names - registry.specs.keys():
         claimant.foreign |= foreign
         _unclaim(db, claimed, {c.id: None for c in claimed.claims if c.name in foreign})
@@ -132,40 +134,130 @@ def claim(
         taken = len(claimed.claims)
         claimed.claims, claimed.batches = gather(db, claimant.id, claimed.claims)
         claimed.set_aside += taken - len(claimed.claims)
+        _admit_twins_in_batches(db, claimed)
     # An item that never repeats dies if its supervisor is lost, so claim no more than can start.
     if fragile := {(name, kind) for name in names for kind in _KINDS if never_repeats(name, kind)}:
         spare = [c.id for c in claimed.claims if (c.name, c.kind) in fragile][slots:]
         _unclaim(db, claimed, dict.fromkeys(spare))
     if any([each.job_id for each in claimed.claims]):
         # Limited work has started only once it is admitted, and until then its run can expire.
-        gated = {name for name in names - foreign if registry.specs[name].limits}
+        gated = {
+            name
+            for name in names - foreign
+            if (spec := registry.specs[name]).limits or spec.fair_by
+        }
         free = [each for each in claimed.claims if each.name not in gated or each.kind == "plan"]
         _mark_started(db, claimant, free)
         jobs = claimant.known_jobs | _unknown_concurrency(db, claimant, claimed.claims)
         if bounded := [c for c in claimed.claims if jobs.get(c.job_id) and c.kind != "plan"]:
             claimed.shares, full = share_concurrency(db, bounded, claimant.id, slots, per_slot)
             _unclaim(db, claimed, {i: BlockReason.TURN if full[i] else None for i in full})
-    if limited := [each for each in claimed.claims if each.limits_json]:
-        keys = admission.admit(db, limited)
-        claimed.unsettled = {c.run_id for c in limited if c.run_id and c.id in keys}
-        _unclaim(db, claimed, {i: BlockReason.LIMIT if keys[i] else None for i in keys}, keys)
-        _mark_started(db, claimant, [each for each in claimed.claims if each.limits_json])
+    if limited := [c for c in claimed.claims if c.limits_json or c.unique_key or c.order_key]:
+        _admit(db, claimant, claimed, limited)
     if db.readied:
         db.readied.subtract([each.queue for each in claimed.claims])
     return claimed
 
 
+def _take(db: Database, claimant: Claimant, queues: list[str], most: int) -> list[Claim]:
+    def take(where: str, *parameters: Any) -> list[Claim]:
+        return claim_where(db, claimant.id, where, *parameters, started_at="{now}", lanes="0")
+
+    scope, narrowed_by = claimant.scope()
+    heads, turns = [[queue, *narrowed_by] for queue in queues], claimant.turns
+    if claimant.only_run:
+        heads = [head + more for more in claimant.only_run.heads(db) for head in heads]
+        parameters = [each for head in heads for each in (*head, most) * len(ready.BY_AGE)]
+        return take(_first_of(len(heads), scope + _OF_OWN_RUN, by_age=True), *parameters, most)
+    # Each way claims nothing where the other is the right one, so the likelier is tried first.
+    if was_active := turns.active:
+        claims = turns.claim(db, take, queues, most, (scope, narrowed_by))
+        if turns.active:
+            return claims
+    parameters = [each for head in heads for each in (*head, most)]
+    claims = take(_first_of(len(heads), scope), *parameters, *queues, most)
+    return (
+        claims
+        if claims or was_active
+        else turns.claim(db, take, queues, most, (scope, narrowed_by))
+    )
+
+
 @cache
-def _first_of(heads: int, scope: str) -> str:
-    """A condition that locks and picks the most urgent items at the heads of several queues."""
-    head = f"""SELECT * FROM (
-        SELECT {{row}} AS place, id, priority, due_at FROM fractor_item
-        WHERE state = 'ready' AND queue = ? AND (expires_at IS NULL OR expires_at > {{now}}){scope}
-        ORDER BY priority, due_at, id LIMIT ? {{try_lock}}) AS head"""
-    order = "ORDER BY priority, due_at, id" if heads > 1 else ""
+def _first_of(heads: int, scope: str, by_age: bool = False) -> str:
+    """A condition that locks and picks the most urgent items at the heads of several queues.
+
+    Unless they are to go `by_age`, it picks none if any of those queues has a fair key's item.
+    """
+    sources = (
+        ready.BY_AGE if by_age else [("fractor_item WHERE state = 'ready'", "fair_key, due_at")]
+    )
+    selects = [
+        f"""SELECT * FROM (SELECT {{row}} AS place, id, priority, due_at FROM {items}
+            AND queue = ? AND {CLAIMABLE}{scope}
+            ORDER BY priority, {order}, id LIMIT ? {{try_lock}}) AS head"""
+        for items, order in sources
+    ] * heads
+    merged = "ORDER BY priority, due_at, id" if len(selects) > 1 else ""
+    keyed = f"(SELECT 1 FROM {ready.BY_AGE[1][0]} AND queue = ? LIMIT 1) = 1"
+    most = "?" if by_age else f"CASE WHEN {' OR '.join([keyed] * heads)} THEN 0 ELSE ? END"
     return f"""{{row}} {{in_query}}(
-        SELECT place FROM ({" UNION ALL ".join([head] * heads)}) AS heads {order} LIMIT ?
+        SELECT place FROM ({" UNION ALL ".join(selects)}) AS heads {merged} LIMIT {most}
     ){{end_query}}"""
+
+
+def _admit(db: Database, claimant: Claimant, claimed: Claimed, limited: list[Claim]) -> None:
+    holds = admission.admit(db, limited)
+    held = [each for each in limited if holds.get(each.id)]
+    _refuse(db, claimed, holds)
+    _mark_started(db, claimant, [each for each in claimed.claims if each.limits_json])
+    if held:
+        held += _hold_next(db, claimant, held)
+        claimed.unsettled = {each.run_id for each in held if each.run_id}
+
+
+def _admit_twins_in_batches(db: Database, claimed: Claimed) -> None:
+    """A batch is admitted as its first claim, but each `unique_key` in it is its item's own."""
+    unique = [each for batch in claimed.batches.values() for each in batch if each.unique_key]
+    if not (
+        holds := unique and admission.admit(db, [c._replace(limits_json=None) for c in unique])
+    ):
+        return
+    firsts, claimed.claims = claimed.claims, []
+    for first in firsts:
+        batch = claimed.batches.pop(first.id, [])
+        claimed.claims += [each for each in batch if each.id in holds] if batch else [first]
+        if kept := [each for each in batch if each.id not in holds]:
+            kept[0] = kept[0]._replace(limits_json=first.limits_json)
+            claimed.claims.append(kept[0])
+            claimed.batches[kept[0].id] = kept
+    _refuse(db, claimed, holds)
+
+
+def _refuse(db: Database, claimed: Claimed, holds: dict[int, Hold | None]) -> None:
+    _unclaim(db, claimed, {i: BlockReason.LIMIT if holds[i] else None for i in holds}, holds)
+
+
+def _hold_next(db: Database, claimant: Claimant, refused: list[Claim]) -> list[Claim]:
+    """Block the items behind these that would be refused too, so that no claim has to meet each.
+
+    They became ready in numbers: they fell due or were replayed, or a child found their keys.
+    """
+    items: list[Claim] = []
+    for queue, priority, key in [*{(c.queue, c.priority, c.fair_key): 0 for c in refused}][
+        :MOST_LOOKS
+    ]:
+        which, values = ("IS NULL", []) if key is None else ("= ?", [key])
+        sql = _KEYED_AHEAD.replace("WHICH", which)
+        items += map(Claim._make, db.rows(sql, queue, priority, *values, claimant.look_ahead))
+    holds = admission.screen(db, items) if items else {}
+    held = [each for each in items if each.id in holds]
+    moves = [
+        Move(c, ItemState.BLOCKED, BlockReason.LIMIT, values=_Held(*holds[c.id])) for c in held
+    ]
+    move(LockedRuns(db), Transition.HOLD_BACK, moves, **_HELD_COLUMNS)
+    claimant.look_ahead = min(claimant.look_ahead * 8, MOST_LOOKED_AHEAD) if held else LOOK_AHEAD
+    return held
 
 
 def never_repeats(name: str, kind: str = Kind.WORK) -> bool:
@@ -174,29 +266,33 @@ def never_repeats(name: str, kind: str = Kind.WORK) -> bool:
     return retry is not None and retry.crashes == 0
 
 
-class _Limit(NamedTuple):
-    """The limit that blocks an unclaimed item."""
+class _Held(NamedTuple):
+    """Where a limit holds an item, if one does."""
 
-    key: str | None
+    key: str | None = None
+    place: int | None = None
+
+
+_HELD_COLUMNS = {"held_by": "r.key", "line": "r.place"}
 
 
 def _unclaim(
     db: Database,
     claimed: Claimed,
     reasons: dict[int, BlockReason | None],
-    limit_keys: dict[int, str | None] | None = None,
+    holds: dict[int, Hold | None] | None = None,
 ) -> None:
     """Undo claims that nobody has seen. An item with a reason is blocked, and the rest ready."""
     if not reasons:
         return
-    moves, keys = [], limit_keys or {}
+    moves, holds = [], holds or {}
     for first in claimed.claims:
         if first.id in reasons:
-            reason, limit = reasons[first.id], _Limit(keys.get(first.id))
+            reason, held = reasons[first.id], _Held(*holds.get(first.id) or ())
             state = ItemState.BLOCKED if reason else ItemState.READY
             batch = claimed.batches.pop(first.id, [first])
-            moves += [Move(each, state, reason, values=limit) for each in batch]
-    columns = {"held_by": "r.key", "claim": "claim - 1", "lanes": "0", "started_at": "NULL"}
+            moves += [Move(each, state, reason, values=held) for each in batch]
+    columns = _HELD_COLUMNS | {"claim": "claim - 1", "lanes": "0", "started_at": "NULL"}
     move(LockedRuns(db), Transition.UNCLAIM, moves, **columns)
     claimed.claims = [each for each in claimed.claims if each.id not in reasons]
     claimed.set_aside += sum(map(bool, reasons.values()))

@@ -1,1 +1,1 @@
-"""Decides which claims a limit or a map's `concurrency` lets through."""
+"""Decides which work may start: limits, order, turns among fair keys, and a map's `concurrency`."""

@@ -1,172 +1,291 @@
-"""Keyed limits: admits claims under each key's lock, and wakes the items that a key blocks."""
+"""Admits claims under the locks of their keys, and wakes what those keys hold when claims end."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Iterable
 from time import monotonic
 
 import msgspec
 
 from fractor_django.core.errors.classification import RETRIABLE
-from fractor_django.core.policies.limit import Limit, Terms
-from fractor_django.store.backends.database import RUNNING_UNINDEXED, Database
-from fractor_django.store.columns import select_list
-from fractor_django.store.states.outcomes import Claim, Completion, Failed, Released, Succeeded
-from fractor_django.store.states.transitions import move_where
-from fractor_django.workflow.states import Transition
+from fractor_django.core.policies.limit import Terms, terms_of
+from fractor_django.store.backends.database import Database
+from fractor_django.store.states.holding import (
+    ARRIVAL_COLUMNS,
+    IN_ORDER,
+    Arrival,
+    Hold,
+    held_keys,
+    line_at,
+)
+from fractor_django.store.states.outcomes import (
+    Claim,
+    Completion,
+    Failed,
+    Released,
+    Snoozed,
+    Succeeded,
+)
+
+from . import lines, order
+from .usage import Usage, create, load, measure, save, try_lock
 
 # An admitted item starts within this time, or is given back. Until its real start is recorded,
 # the rate assumes the latest.
 START_MARGIN = 0.15
-# A key with blocked items is checked this often, in case an item that it woke never started.
-RECHECK_SECONDS = 1.0
-MOST_WOKEN = 1000
+MOST_KEYS, MOST_ARRIVALS = 1000, 4000
 
-_FIRST_BLOCKED = """
-    SELECT r.key, item.id, item.queue,
-           item.queue IN (SELECT q.name FROM fractor_queue AS q WHERE q.paused)
-    FROM {rows: key text} AS r CROSS JOIN fractor_item AS item
-    WHERE item.id {in_query}(SELECT id FROM fractor_item WHERE held_by = r.key
-                             ORDER BY priority, id LIMIT ? {try_lock}){end_query}"""
-_STILL_BLOCKING = """SELECT r.key FROM {rows: key text} AS r
-                     WHERE (SELECT 1 FROM fractor_item WHERE held_by = r.key LIMIT 1) = 1"""
-
-
-@dataclass
-class Usage:
-    """The locked row of one limit's key, with counts of what uses the key now."""
-
-    key: str
-    failures_in_a_row: int
-    open_until: float
-    terms_json: str | None
-    check_at: float | None
-    running: int = 0
-    recent: int = 0
-    #: When the oldest recent start stops counting.
-    rate_frees_at: float | None = None
-
-    def room(self, terms: Terms, now: float) -> int:
-        room = MOST_WOKEN
-        if terms.concurrency:
-            room = min(room, terms.concurrency - self.running)
-        if terms.starts:
-            room = min(room, terms.starts - self.recent)
-        if terms.failures and self.failures_in_a_row >= terms.failures:
-            room = min(room, 0 if now < self.open_until else 1 - self.running)
-        return max(room, 0)
-
-    def next_check(self, terms: Terms, now: float) -> float:
-        if terms.failures and self.failures_in_a_row >= terms.failures and now < self.open_until:
-            return self.open_until
-        if terms.starts and self.recent >= terms.starts:
-            return self.rate_frees_at or now + terms.period
-        return now + RECHECK_SECONDS
+#: Whether `wake_due` has an arrival to take, or an item to find a line for.
+KEY_IS_DUE = """coalesce((SELECT id FROM fractor_arrival ORDER BY id LIMIT 1), (
+    SELECT id FROM fractor_item WHERE held_by IS NOT NULL AND line IS NULL ORDER BY line, id LIMIT 1
+)) IS NOT NULL"""
+#: The seconds until a key needs a look, or NULL if none does.
+SECONDS_UNTIL_DUE = f"""CASE WHEN {KEY_IS_DUE} THEN 0 ELSE (
+    SELECT wake_at FROM fractor_limit WHERE wake_at IS NOT NULL ORDER BY wake_at LIMIT 1
+) - {{now}} END"""
+_UNKEYED = "kind = 'work' AND limits_json IS NULL AND order_key IS NULL"
 
 
-_USAGE = select_list(Usage, running="0", recent="0", rate_frees_at="NULL")
+def admit(db: Database, claims: list[Claim]) -> dict[int, Hold | None]:
+    """Return each refused claim's id with where it waits, or `None` if it is to be tried again.
 
-
-def encode_limits(limits: Iterable[Limit], input: object) -> str:
-    all_terms: list[Terms] = []
-    for terms in (limit.terms_for(input) for limit in limits):
-        # A key counts its starts over one period, so a second rate gets a key of its own.
-        if terms.period and any(each.period and each.key == terms.key for each in all_terms):
-            terms = terms._replace(key=f"{terms.key} per {terms.period:g} s")
-        all_terms.append(terms)
-    return msgspec.json.encode(all_terms).decode()
-
-
-@lru_cache(maxsize=4096)
-def terms_of(limits_json: str | None) -> list[Terms]:
-    return msgspec.json.decode(limits_json or "[]", type=list[Terms])
-
-
-def admit(db: Database, claims: list[Claim]) -> dict[int, str | None]:
-    """Return each refused claim's id with the key that is full, or `None` if a key is locked."""
-    keys = sorted({terms.key for claim in claims for terms in terms_of(claim.limits_json)})
-    db.execute(
-        """INSERT INTO fractor_limit (key) SELECT r.key FROM {rows: key text} AS r
-           WHERE NOT EXISTS (SELECT 1 FROM fractor_limit AS known WHERE known.key = r.key)
-           ON CONFLICT DO NOTHING""",
-        [(key,) for key in keys],
-    )
-    usages = _load(db, "key {in_texts} {try_lock}", keys)
-    now = _measure(db, usages)
-    refused: dict[int, str | None] = {}
-    admissions = []
+    Each claim takes one place, so a batch is given as its first.
+    """
+    gate, refused, admissions = _Gate(db, claims), dict[int, Hold | None](), []
     for claim in claims:
-        all_terms = terms_of(claim.limits_json)
-        if any(terms.key not in usages for terms in all_terms):
+        if not gate.can_judge(claim):
             refused[claim.id] = None
-        elif full := next((t for t in all_terms if not usages[t.key].room(t, now)), None):
-            usage = usages[full.key]
-            refused[claim.id] = full.key
-            usage.terms_json = msgspec.json.encode([full]).decode()
-            usage.check_at = usage.next_check(full, now)
+        elif hold := gate.behind_another(claim) or gate.without_room(claim):
+            refused[claim.id] = hold
         else:
-            for key, period in _periods(all_terms).items():
-                usages[key].running += 1
-                usages[key].recent += bool(period)
-                until = now + period + START_MARGIN if period else 0
-                admissions.append((key, claim.id, claim.fencing_token, until))
+            admissions += gate.take_place(claim)
     if admissions:
         db.execute(
             """INSERT INTO fractor_admission (key, item_id, claim, counts_until)
                SELECT r.* FROM {rows: key text, item int, claim int, until real} AS r""",
             admissions,
         )
-    _save(db, usages.values())
+    gate.close()
     return refused
 
 
-def lock_keys(db: Database, completions: list[Completion]) -> dict[str, Usage]:
-    keys = {
-        terms.key for completion in completions for terms in terms_of(completion.claim.limits_json)
+def screen(db: Database, items: list[Claim]) -> dict[int, Hold]:
+    """Of these locked, ready items, return those that would be refused now, and where they wait."""
+    gate = _Gate(db, items)
+    holds = {
+        item.id: hold
+        for item in items
+        if gate.can_judge(item) and (hold := gate.behind_another(item) or gate.without_room(item))
     }
-    return _load(db, "key {in_texts} ORDER BY key {lock}", list(keys)) if keys else {}
+    gate.close()
+    return holds
+
+
+class _Gate:
+    """The locked and measured keys of some items, for one round of decisions."""
+
+    def __init__(self, db: Database, claims: list[Claim]) -> None:
+        self._db = db
+        self._held = {claim.id: held_keys(claim) for claim in claims}
+        terms = {t for text in {claim.limits_json for claim in claims} for t in terms_of(text)}
+        held = {key for keys in self._held.values() for key in keys}
+        keys = held | {each.key for each in terms}
+        self._usages = usages = try_lock(db, keys)
+        self._all_locked = len(usages) == len(keys)
+        self._now = measure(db, usages, terms, self._held) if usages else 0.0
+        found = order.firsts(db, [usages[key] for key in held if key in usages])
+        self._first = {key: first.id for key, first in found.items()}
+        self._being_keyed = _being_keyed(db, [c for c in claims if c.order_key and c.job_id])
+        self._parked: list[Arrival] = []
+
+    def can_judge(self, claim: Claim) -> bool:
+        if claim.id in self._being_keyed and self._first.get(claim.order_key or "") == claim.id:
+            return self._usages[claim.order_key or ""].holder_id == claim.id and self._has(claim)
+        return self._all_locked or self._has(claim)
+
+    def _has(self, claim: Claim) -> bool:
+        return all(key in self._usages for key in keys_used(claim))
+
+    def behind_another(self, claim: Claim) -> Hold | None:
+        for key in self._held[claim.id]:
+            if self._first.get(key, claim.id) != claim.id:
+                return Hold(key, IN_ORDER) if key == claim.order_key else order.behind_twin(key)
+        return None
+
+    def without_room(self, claim: Claim) -> Hold | None:
+        """Where the claim waits if one of its keys is full. Its line is then parked there."""
+        text, usages, now = claim.limits_json, self._usages, self._now
+        full = next((t for t in terms_of(text) if not usages[t.key].room(t, now)), None)
+        if full is None and claim.order_key:
+            # Work that is not ordered may share the key, and `RetryLater` may hold it.
+            alone = Terms(claim.order_key, concurrency=1)
+            if not usages[alone.key].room(alone, now):
+                full, text = alone, msgspec.json.encode([*terms_of(text), alone]).decode()
+        if full is None:
+            return None
+        arrival = line_at(full.key, claim, text, claim.fair_key)
+        self._parked.append(arrival)
+        usages[full.key].wake_by(usages[full.key].next_check(full, now))
+        return Hold(full.key, arrival.line)
+
+    def take_place(self, claim: Claim) -> list[tuple[str, int, int, float]]:
+        """Use one place of each key, and return the admissions to store."""
+        for key in self._held[claim.id]:
+            usage = self._usages[key]
+            self._first[key] = usage.holder_id = claim.id
+            usage.stalled, usage.running = None, usage.running + 1
+        admissions = []
+        for key, period in _periods(claim.limits_json).items():
+            usage, until = self._usages[key], 0.0
+            usage.running += 1
+            if period:
+                usage.recent, until = (usage.recent or 0) + 1, self._now + period + START_MARGIN
+            admissions.append((key, claim.id, claim.fencing_token, until))
+        return admissions
+
+    def close(self) -> None:
+        lines.park(self._db, self._parked)
+        save(self._db, self._usages.values())
+
+
+def keys_used(claim: Claim) -> list[str]:
+    return [*held_keys(claim), *[terms.key for terms in terms_of(claim.limits_json)]]
+
+
+def _being_keyed(db: Database, claims: list[Claim]) -> set[int]:
+    """The ordered items of jobs that may turn out to be behind one whose key is not known yet."""
+    if not claims:
+        return set()
+    running = dict(
+        db.rows(
+            f"""SELECT name || '', min(id + 0) FROM fractor_item
+                WHERE state = 'running' AND {_UNKEYED} GROUP BY 1"""
+        )
+    )
+    ready = {
+        job_id: (due_at, item_id)
+        for job_id, due_at, item_id in db.rows(
+            f"""SELECT job_id, due_at, id FROM fractor_item
+                WHERE job_id {{in_ids}} AND state = {{unestimated:'ready'}} AND {_UNKEYED}
+                ORDER BY due_at DESC, id + 0 DESC""",
+            list({claim.job_id for claim in claims}),
+        )
+    }
+    return {
+        claim.id
+        for claim in claims
+        if running.get(claim.name, claim.id) < claim.id
+        or (claim.job_id in ready and ready[claim.job_id] < (claim.due_at, claim.id))
+    }
+
+
+def lock_keys(db: Database, completions: list[Completion]) -> dict[str, Usage]:
+    """Lock the keys that these completions leave or hold, before their items are locked."""
+    if not completions:
+        return {}
+    holds = {key for each in completions if (key := hold_of(each.outcome))}
+    create(db, holds)
+    keys = holds.union(*[keys_used(each.claim) for each in completions])
+    return load(db, "key {in_texts} ORDER BY key {lock}", list(keys)) if keys else {}
+
+
+def with_keys(completions: list[Completion]) -> list[Completion]:
+    """The completions that bear on any key."""
+    return [
+        each
+        for each in completions
+        if (claim := each.claim).limits_json
+        or claim.unique_key
+        or claim.order_key
+        or (type(each.outcome) is Snoozed and each.outcome.hold)
+    ]
 
 
 def leave(db: Database, usages: dict[str, Usage], completions: list[Completion]) -> None:
-    """Note how admitted claims ended, and wake the items that their keys block."""
+    """Note how admitted claims ended, and wake the items that their keys hold."""
     if not usages:
         return
     now, clock = db.now(), monotonic()
-    ends = []
-    for claim, outcome, duration, ended in sorted(
-        completions, key=lambda completion: completion.ended
-    ):
-        all_terms = terms_of(claim.limits_json)
-        for key, period in _periods(all_terms).items():
-            until: float | None = now - (clock - ended + duration) + period if period else 0
-            if isinstance(outcome, Released) or not ended:
-                until = 0 if outcome == Released() else None
-            ends.append((key, claim.id, claim.fencing_token, until))
-        for terms in all_terms:
+    spent, counting, held = [], [], set[str]()
+    for claim, outcome, duration, ended in sorted(completions, key=lambda each: each.ended):
+        held.update(held_keys(claim))
+        if type(outcome) is Snoozed and (usage := usages.get(outcome.hold or "")):
+            usage.held_until = max(usage.held_until or 0, now + outcome.wait)
+        for terms in terms_of(claim.limits_json):
             if terms.failures and terms.key in usages:
                 _trip_or_reset(usages[terms.key], terms, outcome, now)
-    db.execute(
-        """UPDATE fractor_admission AS admission
-           SET ended = true, counts_until = coalesce(r.until, admission.counts_until)
-           FROM {rows: key text, item int, claim int, until real} AS r
-           WHERE admission.key = r.key AND admission.item_id = {looked_up:r.item}
-             AND admission.claim = r.claim AND NOT admission.ended""",
-        ends,
-    )
-    _wake(db, {key: usage for key, usage in usages.items() if usage.check_at is not None})
-    _save(db, usages.values())
+        for key, period in _periods(claim.limits_json).items():
+            if not period or outcome == Released():
+                spent.append((key, claim.id, claim.fencing_token))
+                continue
+            known = ended and not isinstance(outcome, Released)
+            until = now - (clock - ended + duration) + period if known else None
+            # A large window's count has let go of a start that has expired, which must stay so.
+            since = now if key in usages and usages[key].has_large_window else 0
+            counting.append((key, claim.id, claim.fencing_token, until, since))
+    _end_admissions(db, spent, counting)
+    _wake(db, usages, held)
+
+
+def _end_admissions(
+    db: Database,
+    spent: list[tuple[str, int, int]],
+    counting: list[tuple[str, int, int, float | None, float]],
+) -> None:
+    same = "a.key = r.key AND a.item_id = {looked_up:r.item} AND a.claim = r.claim AND NOT a.ended"
+    if spent:
+        db.execute(
+            f"""DELETE FROM fractor_admission WHERE {{row}} {{in_query}}(
+                    SELECT a.{{row}} FROM {{rows: key text, item int, claim int}} AS r
+                    CROSS JOIN fractor_admission AS a WHERE {same}){{end_query}}""",
+            spent,
+        )
+    if counting:
+        db.execute(
+            f"""UPDATE fractor_admission AS a SET ended = true, counts_until = coalesce(
+                    CASE WHEN a.counts_until > r.since THEN r.until END, a.counts_until)
+                FROM {{rows: key text, item int, claim int, until real, since real}} AS r
+                WHERE {same}""",
+            counting,
+        )
+
+
+def is_due(db: Database) -> bool:
+    return bool(db.value(f"SELECT {SECONDS_UNTIL_DUE} <= 0"))
 
 
 def wake_due(db: Database) -> None:
-    usages = _load(db, "check_at <= {now} ORDER BY check_at LIMIT ? {try_lock}", MOST_WOKEN)
-    _wake(db, usages)
-    _save(db, usages.values())
+    """Look at the keys whose time has come, and at those that others have left an arrival for."""
+    lines.release_unlined(db, MOST_KEYS)
+    usages = load(db, "wake_at <= {now} ORDER BY wake_at LIMIT ? {try_lock}", MOST_KEYS)
+    sql = f"SELECT id, {ARRIVAL_COLUMNS} FROM fractor_arrival ORDER BY id LIMIT ? {{try_lock}}"
+    arrivals = {row[0]: Arrival(*row[1:]) for row in db.rows(sql, MOST_ARRIVALS)}
+    keys = list(dict.fromkeys(each.key for each in arrivals.values() if each.key not in usages))
+    usages |= try_lock(db, keys[:MOST_KEYS])
+    if taken := {number: each for number, each in arrivals.items() if each.key in usages}:
+        db.execute("DELETE FROM fractor_arrival WHERE id {in_ids}", list(taken))
+        new_lines = [each for each in taken.values() if each.terms_json]
+        lines.park(db, new_lines)
+        for each in new_lines:
+            usages[each.key].wake_by(0)
+    _wake(db, usages, usages)
 
 
-def _periods(all_terms: list[Terms]) -> dict[str, float]:
+def _wake(db: Database, usages: dict[str, Usage], held: Iterable[str]) -> None:
+    lines.wake(db, {key: usage for key, usage in usages.items() if usage.wake_at is not None})
+    order.wake(db, [usages[key] for key in held if key in usages])
+    save(db, usages.values())
+
+
+def _periods(limits_json: str | None) -> dict[str, float]:
     """The rate's period by key. An item is admitted once to a key that two limits share."""
-    return {terms.key: terms.period for terms in sorted(all_terms, key=lambda each: each.period)}
+    periods: dict[str, float] = {}
+    for terms in terms_of(limits_json):
+        periods[terms.key] = terms.period or periods.get(terms.key, 0)
+    return periods
+
+
+def hold_of(outcome: object) -> str | None:
+    """The key whose work an outcome holds back."""
+    return outcome.hold if type(outcome) is Snoozed else None
 
 
 def trips(outcome: object) -> bool:
@@ -181,82 +300,3 @@ def _trip_or_reset(usage: Usage, terms: Terms, outcome: object, now: float) -> N
             usage.open_until = now + terms.cooldown
     elif isinstance(outcome, Succeeded | Failed):
         usage.failures_in_a_row = 0
-
-
-def _wake(db: Database, usages: dict[str, Usage]) -> None:
-    if not usages:
-        return
-    now = _measure(db, usages)
-    all_terms = {key: terms_of(usage.terms_json)[0] for key, usage in usages.items()}
-    rooms = {key: usage.room(all_terms[key], now) for key, usage in usages.items()}
-    all_woken = _make_ready(db, rooms)
-    # An item that an application's transaction holds was skipped, and must be woken later.
-    short = [(key,) for key, room in rooms.items() if len(all_woken[key]) < room]
-    skipped = set(db.column(_STILL_BLOCKING, short)) if short and db.shared else ()
-    for key, usage in usages.items():
-        terms, room, woken = all_terms[key], rooms[key], all_woken[key]
-        if any(woken):
-            # Items on a paused queue cannot start, so wake the key's next waiters in their place.
-            usage.check_at = now
-        elif len(woken) < room:
-            usage.check_at = now + RECHECK_SECONDS if key in skipped else None
-        else:
-            usage.recent += room
-            usage.check_at = min(usage.next_check(terms, now), now + RECHECK_SECONDS * 10)
-
-
-def _make_ready(db: Database, rooms: dict[str, int]) -> dict[str, list[bool]]:
-    """Ready items up to each key's room. Return, by key, whether each item's queue is paused."""
-    by_room: dict[int, list[tuple[str]]] = defaultdict(list)
-    for key, room in rooms.items():
-        if room:
-            by_room[room].append((key,))
-    woken: dict[str, list[bool]] = defaultdict(list)
-    item_ids, queues = [], []
-    for room, keys in by_room.items():
-        for key, item_id, queue, paused in db.rows(_FIRST_BLOCKED, keys, room):
-            woken[key].append(paused)
-            item_ids.append(item_id)
-            if not paused:
-                queues.append(queue)
-    if item_ids:
-        move_where(db, Transition.UNBLOCK, "id {in_ids}", item_ids, queues=queues)
-    return woken
-
-
-def _load(db: Database, where: str, parameter: object) -> dict[str, Usage]:
-    rows = db.rows(f"SELECT {_USAGE} FROM fractor_limit WHERE {where}", parameter)
-    return {row[0]: Usage(*row) for row in rows}
-
-
-def _measure(db: Database, usages: dict[str, Usage]) -> float:
-    """Count what uses each key, after its lock was taken. Return the time."""
-    now = db.now()
-    for key, running, recent, frees_at in db.rows(
-        f"""SELECT r.key,
-                   (SELECT count(*) FROM fractor_admission AS a CROSS JOIN fractor_item AS item
-                    WHERE a.key = r.key AND NOT a.ended
-                      AND item.id = {{looked_up:a.item_id}} AND item.claim = a.claim
-                        AND item.{RUNNING_UNINDEXED}),
-                   (SELECT count(*) FROM fractor_admission AS a
-                    WHERE a.key = r.key AND a.counts_until > ?),
-                   (SELECT min(counts_until) FROM fractor_admission AS a
-                    WHERE a.key = r.key AND a.counts_until > ?)
-            FROM {{rows: key text}} AS r""",
-        *(now, now, [(key,) for key in usages]),
-    ):
-        usage = usages[key]
-        usage.running, usage.recent, usage.rate_frees_at = running, recent, frees_at
-    return now
-
-
-def _save(db: Database, usages: Collection[Usage]) -> None:
-    if usages:
-        db.execute(
-            """UPDATE fractor_limit AS state
-               SET failures_in_a_row = r.failures, open_until = r.until, terms_json = r.terms,
-                   check_at = r.due, used_at = {now}
-               FROM {rows: key text, failures int, until real, terms text, due real} AS r
-               WHERE state.key = {looked_up:r.key}""",
-            [(u.key, u.failures_in_a_row, u.open_until, u.terms_json, u.check_at) for u in usages],
-        )

@@ -20,24 +20,25 @@ def start_runs(
     """
     db, where = locked.db, placement
     root_id, parent_id = (parent.root_id or parent.id, parent.id) if parent else (None, None)
+    fair_key = where.fair_key or (parent.fair_key if parent else None)
     created = db.rows(
         """INSERT INTO fractor_run (name, queue, priority, unique_key, root_id, parent_id,
                                     graph_json, created_at, due_at, captured_json, arguments_json,
-                                    parent_item_id)
+                                    parent_item_id, fair_key)
            SELECT ?, ?, ?, ?, CAST(? AS bigint), CAST(? AS bigint), ?, {now},
                   coalesce(CAST(? AS double precision), {now} + ?),
                   coalesce(?, (SELECT captured_json FROM fractor_run WHERE id = ?)),
-                  r.arguments, r.item
+                  r.arguments, r.item, CAST(? AS text)
            FROM {rows: arguments text, item int} AS r WHERE true
            ON CONFLICT DO NOTHING RETURNING id, parent_item_id, created_at, due_at""",
         *(name, where.queue, where.priority, where.unique_key, root_id, parent_id, graph.text),
-        *(where.run_at, where.delay, where.captured_json, parent_id, arguments),
+        *(where.run_at, where.delay, where.captured_json, parent_id, fair_key, arguments),
     )
     runs = {}
     for run_id, item_id, now, due_at in sorted(created):
         run = runs[run_id] = RunRow(
             *(run_id, name, "pending", where.queue, where.priority, due_at),
-            *(root_id, parent_id, item_id, graph),
+            *(root_id, parent_id, item_id, fair_key, graph),
         )
         run.expires_at = where.expires_at if where.expires_in is None else now + where.expires_in
     for job_id, run_id, job_name in db.rows(

@@ -9,6 +9,20 @@ from fractor_django.store.backends.database import Database, readied_listeners
 from fractor_django.store.columns import column_kinds, table_of
 from fractor_django.workflow.states import BlockReason, Kind
 
+from .holding import hold_new
+
+
+class Keys(NamedTuple):
+    """The columns by which an item is admitted."""
+
+    #: Set for any item with a limit, as that is how one whose keys are known is told.
+    limits_json: str | None = None
+    order_key: str | None = None
+    fair_key: str | None = None
+
+
+NO_KEYS = Keys()
+
 
 class NewItem(NamedTuple):
     """A work item to be stored. Each field but those of `_TIMES` is the column of its name."""
@@ -28,6 +42,14 @@ class NewItem(NamedTuple):
     run_id: int | None = None
     job_id: int | None = None
     blocked_for: BlockReason | None = None
+    order_key: str | None = None
+    fair_key: str | None = None
+    held_by: str | None = None
+    line: int | None = None
+
+    @property
+    def may_be_held(self) -> bool:
+        return not self.delay and self.run_at is None
 
 
 @dataclass(frozen=True)
@@ -42,9 +64,11 @@ class Placement:
     expires_at: float | None = None
     unique_key: str | None = None
     captured_json: str | None = None
+    fair_key: str | None = None
 
-    def item(self, name: str, input_json: str | None, limits_json: str | None) -> NewItem:
-        return NewItem(name, input_json=input_json, limits_json=limits_json, **vars(self))
+    def item(self, name: str, input_json: str | None, keys: Keys = NO_KEYS) -> NewItem:
+        item = NewItem(name, input_json=input_json, **vars(self))
+        return item if keys is NO_KEYS else item._replace(**keys._asdict())
 
 
 _TIMES = ("run_at", "delay", "expires_at", "expires_in")
@@ -90,7 +114,13 @@ _INSERT_ALL = _statement(f"r.* FROM {table_of(_COLUMN_TYPES)} AS r")
 
 def insert_one(db: Database, item: NewItem) -> tuple[int, str, float, float, float | None]:
     """Return the new item's id, state and times. One statement needs no transaction."""
-    row: tuple[int, str, float, float, float | None] = db.rows(*_for_one(item, _RETURNING))[0]
+    row: tuple[int, str, float, float, float | None]
+    if item.limits_json:
+        with db.transaction():
+            row = db.rows(*_for_one(_held_if_behind(db, item), _RETURNING))[0]
+            _wake(db, item, 1)
+        return row
+    row = db.rows(*_for_one(item, _RETURNING))[0]
     db.announce()
     for listener in readied_listeners:
         listener(db, [item.queue])
@@ -100,7 +130,7 @@ def insert_one(db: Database, item: NewItem) -> tuple[int, str, float, float, flo
 def insert_unique(db: Database, item: NewItem) -> int | None:
     """Return the new item's id, or `None` if it has a twin."""
     rest = "WHERE true ON CONFLICT DO NOTHING RETURNING id"
-    item_id: int | None = db.value(*_for_one(item, rest))
+    item_id: int | None = db.value(*_for_one(_held_if_behind(db, item), rest))
     _wake(db, item, item_id is not None)
     return item_id
 
@@ -123,6 +153,31 @@ def insert_copies(db: Database, item: NewItem, source: str, *parameters: Any, **
     count = db.execute(*_for_one(item, f"CROSS JOIN {source}", **own), *parameters)
     _wake(db, item, count)
     return count
+
+
+def insert_inputs(db: Database, item: NewItem, inputs: list[tuple[str, Keys]]) -> int:
+    """Insert a copy of `item` for each input, with that input's keys."""
+    if inputs[0][1] is NO_KEYS:
+        rows: list[Any] = [(text,) for text, _ in inputs]
+        return insert_copies(db, item, "{rows: input text} AS r", rows, input_json="r.input")
+    kinds = {"input_json": "text"} | column_kinds(Keys)
+    rows, own = [(text, *keys) for text, keys in inputs], {}
+    if inputs[0][1].limits_json and item.may_be_held:
+        holds = hold_new(db, item, [keys for _, keys in inputs])
+        rows = [(*row, *(hold or (None, None))) for row, hold in zip(rows, holds, strict=True)]
+        kinds |= {"held_by": "text", "line": "int"}
+        own["state"] = "CASE WHEN r.line IS NULL THEN 'ready' ELSE 'blocked' END"
+        own["blocked_for"] = "CASE WHEN r.line IS NOT NULL THEN 'limit' END"
+    own |= {name: f"r.{name}" for name in kinds}
+    return insert_copies(db, item, f"{table_of(kinds)} AS r", rows, **own)
+
+
+def _held_if_behind(db: Database, item: NewItem) -> NewItem:
+    if item.limits_json and item.may_be_held:
+        keys = item.limits_json, item.order_key, item.fair_key
+        if hold := hold_new(db, item, [keys])[0]:
+            return item._replace(blocked_for=BlockReason.LIMIT, held_by=hold.key, line=hold.line)
+    return item
 
 
 def _wake(db: Database, item: NewItem, count: int) -> None:

@@ -1,0 +1,46 @@
+"""Workers whose input is a tenant and a number, and which take turns or keep an order."""
+
+from operator import itemgetter
+
+from fractor_django import Limit, Retry, RetryLater, Worker, current_context
+
+
+class ForTenant(Worker[tuple[str, int], int]):
+    """A negative number fails for good."""
+
+    def process(self, work):
+        if work.input[1] < 0:
+            raise ValueError("negative")
+        return work.input[1]
+
+
+class TakesTurns(ForTenant):
+    fair_by = itemgetter(0)
+
+
+class OnePerTenant(ForTenant):
+    limit = Limit(itemgetter(0), concurrency=1)
+
+
+class InOrder(ForTenant):
+    limit = Limit(itemgetter(0), ordered=True)
+    retry = Retry(attempts=3, delay=600)
+
+
+class SharesAGateway(TakesTurns):
+    limit = Limit("shared gateway", concurrency=2)
+
+
+class TwoLimits(ForTenant):
+    limit = [Limit("shared gateway", concurrency=2), Limit(itemgetter(0), rate="1/h")]
+
+
+class Throttled(ForTenant):
+    """The number 0 is told once by the gateway to come back later."""
+
+    limit = Limit("shared gateway", concurrency=2)
+
+    def process(self, work):
+        if work.input[1] == 0 and current_context().claim.fencing_token == 1:
+            raise RetryLater(after=600, hold="shared gateway")
+        return work.input[1]
