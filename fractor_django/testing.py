@@ -37,6 +37,7 @@ from .store.items.gather import start_gathered
 from .store.items.logs import ClaimLog, write_logs
 from .store.items.record import record
 from .store.items.run_now import skip_next_wait
+from .store.limits import admission
 from .store.states.outcomes import Claim, Failed, Outcome, Released, Succeeded, completions_of
 from .store.steps.events import deliver_overdue
 from .workflow.states import ItemState, RunState
@@ -135,6 +136,8 @@ def _next_claim(
                         return claimed.every_claim
                     if claimed.set_aside or len(claimant.foreign) > foreign:
                         continue
+                if admission.is_due(db):
+                    continue
                 if not start_gathered(db) and not (skip_waits and skip_next_wait(db, queues)):
                     return None
 

@@ -19,7 +19,7 @@ from .values import SECRET_KEY_PATTERN, start_of
 
 # For each state that has an index of its own, the order of the items in that index.
 _ORDERS: dict[str, tuple[str, ...]] = {
-    ItemState.READY: ("queue", "priority", "due_at", "id"),
+    ItemState.READY: ("queue", "priority", "fair_key", "due_at", "id"),
     ItemState.SCHEDULED: ("due_at",),
     ItemState.BLOCKED: ("queue", "state"),
     ItemState.RUNNING: ("supervisor_id",),

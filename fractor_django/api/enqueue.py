@@ -11,16 +11,17 @@ from django.db.models.base import ModelState
 
 from fractor_django import PayloadError, Priority, Work, Worker
 from fractor_django.core.backend import BatchOptions, EnqueueOptions
+from fractor_django.core.policies.limit import UNKEYED
 from fractor_django.models import WorkflowRun, WorkItem
 from fractor_django.registry import registry
 from fractor_django.store.backends.connect import database
 from fractor_django.store.backends.database import Database
 from fractor_django.store.items import enqueue as store
 from fractor_django.store.items import timers
-from fractor_django.store.limits.admission import encode_limits
+from fractor_django.store.limits.keys import keys_of
 from fractor_django.store.runs import start
 from fractor_django.store.runs.settle import Settlement
-from fractor_django.store.states.insert import Placement, insert_numbered, insert_one
+from fractor_django.store.states.insert import NO_KEYS, Keys, Placement, insert_numbered, insert_one
 from fractor_django.workflow.job_spec import JobSpec
 from fractor_django.workflow.workflow import Workflow, stored_arguments
 
@@ -35,8 +36,7 @@ def enqueue(worker: type[Worker[Any, Any]], input: Any, options: EnqueueOptions)
     name = registry.name_of(worker)
     spec, db = registry.specs[name], database()
     placement = place(options, spec.queue, spec.priority)
-    input_json, limits_json = _encode(spec, input)
-    new = placement.item(name, input_json, limits_json)
+    new = placement.item(name, *_encode(spec, input, placement))
     if placement.unique_key:
         with db.transaction():
             item_id, is_new = store.enqueue_unique(db, new)
@@ -58,8 +58,10 @@ def enqueue(worker: type[Worker[Any, Any]], input: Any, options: EnqueueOptions)
         "created_at": created,
         "due_at": created if due_at == created_at else datetime.fromtimestamp(due_at, UTC),
         "expires_at": expires_at and datetime.fromtimestamp(expires_at, UTC),
-        "input_json": input_json,
-        "limits_json": limits_json,
+        "input_json": new.input_json,
+        "limits_json": new.limits_json,
+        "order_key": new.order_key,
+        "fair_key": new.fair_key,
         "captured_json": placement.captured_json,
     }
     return item
@@ -75,11 +77,11 @@ def enqueue_many(
     if isinstance(inputs, str | bytes):
         raise TypeError("enqueue_many takes an iterable of inputs. For one input, use enqueue.")
 
-    def rows() -> Iterator[tuple[str, str | None]]:
+    def rows() -> Iterator[tuple[str, Keys]]:
         number = 0
         try:
             for input in inputs:
-                yield _encode(spec, input)
+                yield _encode(spec, input, placement)
                 number += 1
         except PayloadError as error:
             raise PayloadError(f"Input {number}: {error} Nothing was enqueued.") from None
@@ -135,7 +137,8 @@ def enqueue_stored(
     db, placement = database(), default_placement(queue, priority)
     placements = {text: replace(placement, captured_json=text) for _, text in rows}
     if name not in registry.workflows:
-        return insert_numbered(db, [placements[c].item(name, text, None) for text, c in rows])
+        keys = Keys(fair_key=UNKEYED) if registry.specs[name].fair_by else NO_KEYS
+        return insert_numbered(db, [placements[c].item(name, text, keys) for text, c in rows])
     graph, started = registry.workflows[name].graph, []
     with Settlement(db) as settlement:
         for captured, alike in groupby(rows, key=lambda row: row[1]):
@@ -154,11 +157,12 @@ def _start(
     return [run_id for run_id, _ in started]
 
 
-def _encode(spec: JobSpec, input: Any) -> tuple[str, str | None]:
+def _encode(spec: JobSpec, input: Any, placement: Placement) -> tuple[str, Keys]:
     if isinstance(input, Work):
         raise PayloadError("enqueue takes the input itself, not a Work. Pass priority= beside it.")
     text = spec.input_codec.encode(input, spec.input_label)
-    return text, encode_limits(spec.limits, input) if spec.limits else None
+    has_keys = spec.limits or spec.fair_by
+    return text, keys_of(spec, input, placement.fair_key) if has_keys else NO_KEYS
 
 
 @cache

@@ -6,12 +6,14 @@ from datetime import datetime
 from functools import cache
 from time import time
 from typing import Any
+from uuid import UUID
 
 from django.utils import timezone
 
 from fractor_django import Priority
 from fractor_django.core.backend import BatchOptions, EnqueueOptions
 from fractor_django.core.options import check_within_reach, checked_name, wait_seconds
+from fractor_django.core.policies.limit import checked_key
 from fractor_django.middleware.chain import capture
 from fractor_django.middleware.tenancy import tenancy
 from fractor_django.pool.process import exit_if_importing_script
@@ -65,7 +67,12 @@ def _checked(
         unique_key=tenancy().unique_key(checked_name(given["unique_key"], "unique_key"))
         if "unique_key" in given
         else None,
+        fair_key=_fair_key(given["fair_key"]) if "fair_key" in given else None,
     )
+
+
+def _fair_key(key: object) -> str:
+    return checked_key(str(key) if isinstance(key, int | UUID) else key, "fair_key")
 
 
 def _instant(value: object, name: str) -> float:

@@ -5,6 +5,7 @@
 
 from datetime import datetime
 from typing import TYPE_CHECKING, TypedDict
+from uuid import UUID
 
 from .options import Duration
 from .work import Priority
@@ -21,6 +22,7 @@ class BatchOptions(TypedDict, total=False):
     delay: Duration | None
     run_at: datetime | None
     expires: Duration | datetime | None
+    fair_key: str | int | UUID | None
 
 
 class EnqueueOptions(BatchOptions, total=False):

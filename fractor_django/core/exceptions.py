@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .options import Duration, wait_seconds
+from .options import Duration, checked_name, wait_seconds
 
 
 class BusinessError(Exception):
@@ -20,9 +20,13 @@ class BusinessError(Exception):
 
 
 class RetryLater(Exception):
-    """A job's request to run its item again in `after` seconds, without using up an attempt."""
+    """A job's request to run its item again in `after` seconds, without using up an attempt.
 
-    def __init__(self, after: Duration = 1) -> None:
+    `hold` is the key of a limit, all of whose work then waits as long.
+    """
+
+    def __init__(self, after: Duration = 1, hold: str | None = None) -> None:
+        self.hold = None if hold is None else checked_name(hold, "hold")
         self.after = wait_seconds(after, "after")
         super().__init__(self.after)
 

@@ -2,7 +2,7 @@
 
 from .failure import Failure
 from .item import DeadLetter, WorkItem
-from .limit import Admission, LimitState
+from .limit import Admission, Arrival, LimitState, Line
 from .log import LogLine
 from .metrics import AttemptFigure, FailureFigure
 from .operations import QueueState, SupervisorState
@@ -15,6 +15,7 @@ from .submission import Submission
 
 __all__ = [
     "Admission",
+    "Arrival",
     "AttemptFigure",
     "DeadLetter",
     "ErrorGroup",
@@ -24,6 +25,7 @@ __all__ = [
     "Feed",
     "JobRun",
     "LimitState",
+    "Line",
     "LogLine",
     "Overview",
     "Page",

@@ -38,6 +38,9 @@ _SCHEDULED, _BLOCKED = Q(state="scheduled"), Q(state="blocked")
 _FOR_TURN = Q(state="blocked", held_by__isnull=True, child_run__isnull=True)
 _FOR_LIMIT_OR_CHILD = _BLOCKED & (Q(held_by__isnull=False) | Q(child_run__isnull=False))
 _FOR_OTHER_REASON = Q(RawSQL(FOR_OTHER_REASON, [], models.BooleanField()))
+_READY = Q(state="ready")
+_WITH_FAIR_KEY = _READY & Q(fair_key__isnull=False) & Q(claim__gte=0)
+_HAS_PLACE = Q(order_key__isnull=False) & ~Q(state="succeeded") & ~Q(state="cancelled")
 _SNOOZED = Q(state="scheduled", snoozed_for__isnull=False)
 
 
@@ -125,6 +128,11 @@ class WorkItem(EngineModel, HasSteps, Generic[ResultT]):
     # Why a blocked item waits, and for a limit or a child run, which one.
     blocked_for = KeyField(null=True, choices=choices(BlockReason))
     held_by = KeyField(null=True)
+    # Among which items a limit holds it: see `store/states/holding.py`.
+    line = models.BigIntegerField(null=True)
+    # The key by which it takes turns, and that of its ordered limit.
+    fair_key = KeyField(null=True)
+    order_key = KeyField(null=True)
     child_run = link("WorkflowRun", null=True)
 
     # The error that made the item dead, or the reason that it was cancelled.
@@ -155,11 +163,13 @@ class WorkItem(EngineModel, HasSteps, Generic[ResultT]):
         verbose_name_plural = _("work items")
         # Each index is partial, so that a state change touches only the indexes of its two states.
         indexes = [
-            partial_index("fractor_item_ready", "queue priority due_at id", Q(state="ready")),
+            partial_index("fractor_item_ready", "queue priority fair_key due_at id", _READY),
+            partial_index("fractor_item_ready_keyed", "queue priority due_at", _WITH_FAIR_KEY),
+            partial_index("fractor_item_ordered", "order_key id", _HAS_PLACE),
             partial_index("fractor_item_running", "supervisor_id", Q(state="running")),
             partial_index("fractor_item_scheduled", "due_at", _SCHEDULED),
             partial_index("fractor_item_waiting", "queue state", _SCHEDULED | _BLOCKED),
-            partial_index("fractor_item_held", "held_by priority id", Q(held_by__isnull=False)),
+            partial_index("fractor_item_held", "line id", Q(held_by__isnull=False)),
             partial_index("fractor_item_dead", "name id", Q(state="dead")),
             partial_index("fractor_item_dead_by_id", "id", DEAD_BY_ID),
             partial_index("fractor_item_expiring", "expires_at", Q(expires_at__isnull=False)),

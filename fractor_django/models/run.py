@@ -103,6 +103,8 @@ class WorkflowRun(EngineModel, TakesEvents):
     parent = link("WorkflowRun", null=True)
     parent_item = link("WorkItem", null=True)
     unique_key = KeyField(null=True)
+    # The key by which its items take turns.
+    fair_key = KeyField(null=True)
     reopened = models.BooleanField(db_default=False)
     created_at = InstantField()
     due_at = InstantField()

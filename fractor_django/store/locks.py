@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable
 from typing import TypeVar
 
 from .backends.database import Database
-from .limits.admission import terms_of
+from .limits.admission import keys_used
 from .states.outcomes import Claim
 
 T = TypeVar("T")
@@ -28,12 +28,12 @@ def locked_claims(db: Database, claims: Collection[Claim]) -> set[int]:
     if not db.shared:
         return set()
     runs = locked_runs(db, [claim.run_id for claim in claims])
-    keys = {terms.key for claim in claims for terms in terms_of(claim.limits_json)}
+    keys = {key for claim in claims for key in keys_used(claim)}
     locked_keys = _locked(db, "fractor_limit", "key {in_texts}", keys)
     return _locked(db, "fractor_item", "id {in_ids}", {claim.id for claim in claims}) | {
         claim.id
         for claim in claims
-        if claim.run_id in runs or any(t.key in locked_keys for t in terms_of(claim.limits_json))
+        if claim.run_id in runs or not locked_keys.isdisjoint(keys_used(claim))
     }
 
 

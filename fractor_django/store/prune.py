@@ -8,6 +8,7 @@ from functools import partial
 
 from .backends.connect import database, transact
 from .backends.database import Database, unlocked_page
+from .limits.usage import IDLE
 from .states.trees import lock_trees
 from .steps.records import delete_steps
 
@@ -43,7 +44,7 @@ def prune(keep_seconds: float) -> Iterator[int]:
 
 def prune_limits(db: Database) -> int:
     """Forget admissions that count no more, and keys that have been idle for a day."""
-    idle = unlocked_page("fractor_limit", "check_at IS NULL AND used_at < {now} - 86400", "key")
+    idle = unlocked_page("fractor_limit", IDLE, "key")
     db.execute(f"DELETE FROM fractor_limit WHERE {idle}", PAGE)
     spent = """counts_until < {now} AND (ended OR NOT EXISTS (
         SELECT 1 FROM fractor_item AS item WHERE item.id = {looked_up:a.item_id}

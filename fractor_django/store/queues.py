@@ -5,20 +5,19 @@ from typing import NamedTuple
 from fractor_django import signals
 from fractor_django.core.work import Priority
 from fractor_django.models import QueueState
+from fractor_django.models.ready import oldest_ready
 
 from .backends.database import Database
+from .states.holding import recheck_lines
 
 # Each condition matches a partial index that starts with the queue.
 _READY = "state = 'ready'"
 _NOT_READY = "(state = 'scheduled' OR state = 'blocked')"
 _ALL = 2**62
 
-# The age of a queue's oldest ready item at each priority, by one index probe for each.
+# The age of a queue's oldest ready item at each priority, by two index probes for each.
 _AGES = ", ".join(
-    f"""{{now}} - (SELECT due_at FROM fractor_item
-                   WHERE {_READY} AND queue = r.name AND priority = {priority:d}
-                   ORDER BY due_at LIMIT 1)"""
-    for priority in Priority
+    f"{{now}} - {oldest}" for priority in Priority for oldest in oldest_ready("r.name", priority)
 )
 
 
@@ -52,6 +51,8 @@ def set_paused(db: Database, queue: str, paused: bool) -> bool:
     changed = db.execute(sql, queue) > 0
     if changed:
         db.readied[queue] += not paused
+        if not paused:
+            recheck_lines(db, queue)
         db.send(
             signals.queue_paused if paused else signals.queue_resumed, QueueState, queue_name=queue
         )
@@ -70,7 +71,7 @@ def backlogs(db: Database, queues: list[str], most: int | None) -> dict[str, Bac
             f"""SELECT r.name,
                     (SELECT count(*) FROM (SELECT 1 FROM fractor_item
                         WHERE {_READY} AND queue = r.name
-                        ORDER BY priority, due_at LIMIT ?) AS counted),
+                        ORDER BY priority, fair_key LIMIT ?) AS counted),
                     (SELECT count(*) FROM (SELECT 1 FROM fractor_item
                         WHERE {_NOT_READY} AND queue = r.name
                         ORDER BY state LIMIT ?) AS counted),

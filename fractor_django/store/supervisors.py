@@ -13,6 +13,7 @@ from fractor_django.models import blocked
 from .backends.database import Database, unlocked_page
 from .columns import select_list
 from .items.claim import Claimant
+from .limits.admission import KEY_IS_DUE
 from .runs.stop import KILL
 from .states.outcomes import CLAIM_COLUMNS, Claim
 from .states.transitions import claim_where
@@ -115,7 +116,8 @@ def has_work(db: Database, claimant: Claimant, queues: Collection[str] | None) -
     conditions = (
         "state = 'ready' AND (expires_at IS NULL OR expires_at > {now} OR run_id IS NOT NULL)",
         "state = 'running'",
-        blocked.FOR_LIMIT,
+        # Work that waits for an item before it counts only as that one does.
+        f"{blocked.FOR_LIMIT} AND line > 0",
         """state = 'scheduled' AND (due_at <= {now} OR snoozed_for = 'batch'
                OR (claim > 0 AND coalesce(snoozed_for, '')
                    NOT IN ('deploy', 'migration', 'sleep', 'event')))""",
@@ -126,7 +128,9 @@ def has_work(db: Database, claimant: Claimant, queues: Collection[str] | None) -
                     AND queue NOT IN (SELECT name FROM fractor_queue WHERE paused))"""
         for condition in conditions
     )
-    return bool(db.value(f"SELECT {' OR '.join(tests)}", *parameters * len(conditions)))
+    return bool(
+        db.value(f"SELECT {' OR '.join(tests)} OR {KEY_IS_DUE}", *parameters * len(conditions))
+    )
 
 
 def known_names(db: Database) -> set[str]:

@@ -11,7 +11,7 @@ from fractor_django.core.exceptions import DefinitionError
 from fractor_django.core.function import AnyWorker, WorkerFunction, worker_class
 from fractor_django.core.options import Duration
 from fractor_django.core.policies.batch import Batch
-from fractor_django.core.policies.limit import Limits
+from fractor_django.core.policies.limit import FairBy, Limits
 from fractor_django.core.policies.retry import Retry
 from fractor_django.core.result import WorkResult
 from fractor_django.core.work import Priority
@@ -96,6 +96,7 @@ class JobOptions(TypedDict, total=False):
     parallel: bool | Callable[[Context], object]
     concurrency: int | None
     limit: Limits | None
+    fair_by: FairBy | None
     when: Callable[[Context], object]
     run_if_skipped: bool
     refresh: bool
@@ -177,11 +178,11 @@ def job(target: Any = None, /, **options: Any) -> Any:
         raise DefinitionError(
             f"job() has no option {unknown[0]!r}. It takes: {', '.join(sorted(known))}."
         )
-    # `None` unsets a worker's own retry, timeout or limit. Elsewhere it is the same as no option.
+    # `None` unsets a worker's own value of these four. Elsewhere it is the same as no option.
     options = {
         name: worker_class(value) if name == "fallback" else value
         for name, value in options.items()
-        if value is not None or name in ("retry", "timeout", "limit")
+        if value is not None or name in ("retry", "timeout", "limit", "fair_by")
     }
     if target is None:
         return lambda method: Job(method, options)

@@ -42,6 +42,7 @@ def _plan(spec: JobSpec) -> JobSpec:
         # `timeout` is for one element, and a plan may list millions.
         timeout=None,
         limits=(),
+        fair_by=None,
         atomic=False,
         batch=None,
         tolerate=None,
@@ -73,6 +74,7 @@ def _fallback(spec: JobSpec) -> JobSpec:
         timeout=spec.timeout if own.timeout is None else own.timeout,
         # The fallback stands in for what the job's limits guard, so only its own bind it.
         limits=own.limits,
+        fair_by=None,
         atomic=spec.atomic or own.atomic,
         upgrade=job_upgrade(fallback)
         if takes_own_type and not spec.upgrade.function

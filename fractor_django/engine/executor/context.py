@@ -14,11 +14,11 @@ from fractor_django.core.serialization.codec import check_fields, codec_for
 from fractor_django.registry import registry
 from fractor_django.store.backends.connect import database
 from fractor_django.store.items import attempts
-from fractor_django.store.limits.admission import encode_limits
+from fractor_django.store.limits.keys import find_keys
 from fractor_django.store.reads.sequences import Paged, off_loop
 from fractor_django.store.reads.shared import Reads
 from fractor_django.store.reads.views import RunView
-from fractor_django.store.states.outcomes import Claim, Failed, Keyed, Outcome, Succeeded
+from fractor_django.store.states.outcomes import Claim, Failed, Outcome, Succeeded
 from fractor_django.workflow.graph import Node
 from fractor_django.workflow.job_spec import Calls, JobSpec
 from fractor_django.workflow.states import Kind
@@ -157,7 +157,7 @@ class JobContext(RecordingContext):
 
     def keyed(self) -> Outcome:
         """The outcome of working out the keys of the item's limits."""
-        return Keyed(encode_limits(self.spec.limits, self.work_input()))
+        return find_keys(self.spec, self.claim, self.work_input())
 
     def to_commit(self, success: Succeeded) -> list[tuple[Claim, str]]:
         """The results that an atomic attempt stores in its own transaction."""

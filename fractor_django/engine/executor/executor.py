@@ -19,6 +19,7 @@ from fractor_django.middleware.chain import chain
 from fractor_django.models import WorkItem
 from fractor_django.registry import registry
 from fractor_django.store.backends.connect import database
+from fractor_django.store.limits.keys import needs_keys
 from fractor_django.store.reads.shared import Reads
 from fractor_django.store.reads.views import RunView, StoredRun
 from fractor_django.store.states.outcomes import (
@@ -164,7 +165,7 @@ class Executor:
             if spec.job:
                 ctx.check_shape()
             ctx.check_stored()
-        if spec.limits and claim.limits_json is None:
+        if (spec.limits or spec.fair_by) and needs_keys(spec, claim):
             return ctx.keyed()
         return invoker.prepare(ctx, invoker.state.worker)
 

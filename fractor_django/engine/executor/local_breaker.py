@@ -5,8 +5,9 @@ Fast work is claimed hundreds of items ahead, and an outage would cost each of t
 
 from time import monotonic
 
-from fractor_django.store.limits.admission import START_MARGIN, terms_of, trips
-from fractor_django.store.states.outcomes import Claim, Failed, Outcome, Succeeded
+from fractor_django.core.policies.limit import terms_of
+from fractor_django.store.limits.admission import START_MARGIN, trips
+from fractor_django.store.states.outcomes import Claim, Failed, Outcome, Snoozed, Succeeded
 
 
 class LocalBreaker:
@@ -24,6 +25,8 @@ class LocalBreaker:
         )
 
     def note(self, claim: Claim, outcome: Outcome) -> None:
+        if isinstance(outcome, Snoozed) and outcome.hold:
+            self._failing[outcome.hold] = 0, monotonic() + min(outcome.wait, START_MARGIN)
         if not isinstance(outcome, Succeeded | Failed):
             return
         for terms in terms_of(claim.limits_json):

@@ -65,7 +65,7 @@ class Snoozer:
         error = result.error
         if isinstance(error, RetryLater):
             log_if_repeated(f"{claim.name} #{claim.id}", claim.fencing_token)
-            return Snoozed(error.after, SnoozeReason.RETRY_LATER)
+            return Snoozed(error.after, SnoozeReason.RETRY_LATER, error.hold)
         if not (self._patient and isinstance(error, BaseException)):
             return None
         if isinstance(error, UnknownField):

@@ -20,6 +20,7 @@ from fractor_django.store.items import timers
 from fractor_django.store.runs import hooks
 from fractor_django.store.steps.events import deliver_overdue
 
+from .claimer import set_foreign_work_aside
 from .error_log import RETRY_SECONDS, ErrorLog
 from .registration import Registration
 from .rescue import bury_unknown, rescue
@@ -94,6 +95,8 @@ def maintenance_thread(registration: Registration) -> MaintenanceThread:
         if queue.aging
     ]
     if registration.claimant.only_run is None:
+        aside = partial(set_foreign_work_aside, registration.claimant)
+        duties.append(Duty("set aside work whose code is not here", 0.5, aside))
         duties.append(Duty("prune limits", 60, lambda: transact(prune.prune_limits) >= prune.PAGE))
         if (keep := config().keep_finished) is not None:
             duties.append(Duty("prune finished work", min(max(keep / 2, 1), 600), _Pruning(keep)))

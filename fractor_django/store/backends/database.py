@@ -14,6 +14,8 @@ are the fields of `str.format`, so a literal brace is doubled:
 A queue's statistics are always out of date, so these marks keep the planner from a costly guess:
 
 - `{in_query}(SELECT ...){end_query}`: membership of a query, which is run once and first.
+- `CROSS JOIN {top:table} FROM table ... LIMIT ?{end_top}`: the query's rows, as `top`, for each row
+  of the join's other side.
 - `{index: name}`: after a table, the index that SQLite must use where another looks as good.
 - `{looked_up:r.id}`: the other side of a join on a key, so that each row is looked up by its index.
   Given a plain equality, PostgreSQL may scan a table that was small when it was last analysed.

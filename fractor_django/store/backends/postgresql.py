@@ -59,6 +59,8 @@ class PostgreSQL(Database):
         "in_texts": "= ANY(ARRAY(SELECT json_array_elements_text(?::json)))",
         "in_query": "= ANY(ARRAY",
         "end_query": ")",
+        "top": "LATERAL (SELECT ctid, *",
+        "end_top": ") AS top",
         "size": "octet_length({})",
         "row": "ctid",
         "looked_up": "ANY(ARRAY[{}])",

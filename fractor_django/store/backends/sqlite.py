@@ -34,6 +34,8 @@ class SQLite(Database):
         # A write transaction locks the whole database.
         "lock": "",
         "try_lock": "",
+        "top": "{} AS top WHERE top.id IN (SELECT id",
+        "end_top": ")",
         "size": "length({})",
         "row": "id",
         "looked_up": "{}",

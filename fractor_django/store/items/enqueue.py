@@ -5,7 +5,13 @@ from typing import Any, TypeVar
 
 from fractor_django.registry import registry
 from fractor_django.store.backends.database import Database
-from fractor_django.store.states.insert import NewItem, Placement, insert_copies, insert_unique
+from fractor_django.store.states.insert import (
+    Keys,
+    NewItem,
+    Placement,
+    insert_inputs,
+    insert_unique,
+)
 
 from .cancel import cancel_items
 
@@ -34,14 +40,11 @@ def enqueue_unique(db: Database, item: NewItem) -> tuple[int, bool]:
 
 
 def enqueue_many(
-    db: Database, name: str, placement: Placement, rows: Iterable[tuple[str, str | None]]
+    db: Database, name: str, placement: Placement, rows: Iterable[tuple[str, Keys]]
 ) -> int:
-    """Insert an item for each input and its limits in `rows`, and return the count."""
-    item, source = placement.item(name, None, None), "{rows: input text, limits text} AS r"
-    return sum(
-        insert_copies(db, item, source, page, input_json="r.input", limits_json="r.limits")
-        for page in in_pages(rows)
-    )
+    """Insert an item for each input and its keys in `rows`, and return the count."""
+    item = placement.item(name, None)
+    return sum(insert_inputs(db, item, page) for page in in_pages(rows))
 
 
 def in_pages(rows: Iterable[T], most: int = PAGE_ROWS) -> Iterator[list[T]]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from fractor_django.core.policies.batch import Batch
 from fractor_django.registry import registry
 from fractor_django.store.backends.database import Database
+from fractor_django.store.limits.keys import needs_keys
 from fractor_django.store.states.outcomes import FREE_RESCUES, Claim
 from fractor_django.store.states.transitions import Move, claim_where, move, move_where
 from fractor_django.store.states.trees import LockedRuns
@@ -27,21 +28,23 @@ class _Kin(NamedTuple):
     queue: str
     run_id: int
     limits_json: str
+    fair_key: str
     captured_json: str
     failed_attempts: int
     batch_limit: int
 
 
 _KIN = """name || '', queue || '', coalesce(run_id, 0), coalesce(limits_json, ''),
-          coalesce(captured_json, ''), failed_attempts, coalesce(batch_limit, 0)"""
+          coalesce(fair_key, ''), coalesce(captured_json, ''),
+          failed_attempts, coalesce(batch_limit, 0)"""
 _IS_KIN = f"""({_KIN}) = ({", ".join("?" * len(_Kin._fields))})
-    AND kind = 'work' AND crashes = 0 AND rescues < {FREE_RESCUES}
+    AND kind = 'work' AND order_key IS NULL AND crashes = 0 AND rescues < {FREE_RESCUES}
     AND coalesce(expires_at > {{now}}, true)"""
 _FACTS = f"""SELECT id, coalesce(snoozed_for = '{SnoozeReason.BATCH}', false), {_KIN}
              FROM fractor_item WHERE id {{in_ids}}"""
 _NEXT_READY = f"""id {{in_query}}(SELECT id FROM fractor_item WHERE id {{in_query}}(
-        SELECT id FROM fractor_item WHERE state = 'ready' AND queue = ?
-        ORDER BY priority, due_at, id LIMIT ?){{end_query}}
+        SELECT id FROM fractor_item WHERE state = 'ready' AND queue = ? AND priority = ?
+        AND fair_key WHICH ORDER BY fair_key, due_at, id LIMIT ?){{end_query}}
     AND {_IS_KIN} ORDER BY priority, due_at, id LIMIT ? {{try_lock}}){{end_query}}"""
 _GATHERED = f"""SELECT id, due_at FROM fractor_item {{index: fractor_item_snoozed}}
                 WHERE {GATHERING} AND {_IS_KIN} ORDER BY snoozed_at LIMIT ? {{try_lock}}"""
@@ -92,9 +95,9 @@ def start_gathered(db: Database) -> bool:
 
 
 def _may_join(claim: Claim) -> bool:
-    """An item that may be what crashed runs alone, as does one whose limits are not known yet."""
-    unkeyed = registry.specs[claim.name].limits and claim.limits_json is None
-    return bool(batch_of(claim)) and not (claim.crashes or claim.rescues >= FREE_RESCUES or unkeyed)
+    """An item that may be what crashed runs alone, as does an ordered or an unkeyed one."""
+    alone = claim.order_key or needs_keys(registry.specs[claim.name], claim)
+    return bool(batch_of(claim)) and not (claim.crashes or claim.rescues >= FREE_RESCUES or alone)
 
 
 class _Filler(NamedTuple):
@@ -110,8 +113,9 @@ class _Filler(NamedTuple):
         db, kin = self.db, self.kin
         gathered = dict(db.rows(_GATHERED, *kin, self.size - len(members))) if wait else {}
         if room := self.size - len(members) - len(gathered):
-            ahead = self.kin.queue, LOOK_AHEAD * self.size
-            members = members + self._claim(_NEXT_READY, *ahead, *kin, room)
+            which, key = ("= ?", [kin.fair_key]) if kin.fair_key else ("IS NULL", [])
+            ahead = kin.queue, members[0].priority, *key, LOOK_AHEAD * self.size
+            members = members + self._claim(_NEXT_READY.replace("WHICH", which), *ahead, *kin, room)
         if wait and len(members) + len(gathered) < self.size:
             starts_at = min([each.due_at + wait for each in members] + list(gathered.values()))
             if starts_at > db.now():

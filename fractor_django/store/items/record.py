@@ -56,6 +56,8 @@ class _Changes(NamedTuple):
     priority: int | None = None
     batch_limit: int | None = None
     until: float | None = None
+    order_key: str | None = None
+    fair_key: str | None = None
 
 
 _COPIED = ("kind", "failed_attempts", "crashes", "rescues", "queue", "priority", "batch_limit")
@@ -66,6 +68,9 @@ _COLUMNS = {name: f"coalesce(r.{name}, fractor_item.{name})" for name in _COPIED
                            AND coalesce(r.snooze, '') NOT IN ('sleep', 'event')
                           THEN expires_at END""",
     "limits_json": "nullif(coalesce(r.limits, limits_json), '')",
+    "order_key": "coalesce(r.order_key, fractor_item.order_key)",
+    "fair_key": """CASE WHEN r.limits IS NULL THEN fractor_item.fair_key
+                        ELSE nullif(coalesce(r.fair_key, fractor_item.fair_key), '') END""",
     "child_run_id": "r.child",
     "snoozed_for": "nullif(coalesce(r.snooze, snoozed_for), '')",
     "snoozed_at": """CASE WHEN r.snooze IS NULL OR r.snooze = snoozed_for THEN snoozed_at
@@ -79,7 +84,7 @@ def record(
     """Store the completions, and return those that counted. Also settle the runs in `unsettled`."""
     run_ids = {*unsettled, *[each.claim.run_id for each in completions]}
     with Settlement(db, run_ids) as settlement:
-        limited = [completion for completion in completions if completion.claim.limits_json]
+        limited = admission.with_keys(completions)
         keys = admission.lock_keys(db, limited)
         successes, others = succeed(settlement, completions)
         late, others = succeed_despite_cancel(settlement, others)
@@ -89,7 +94,7 @@ def record(
             ended, _, failed = _record_others(db, settlement, left)
             rest, failures = rest + ended, failures + failed
         if limited:
-            admission.leave(db, keys, [each for each in successes + rest if each.claim.limits_json])
+            admission.leave(db, keys, admission.with_keys(successes + rest))
     add_metrics(db, supervisor_id, successes, failures)
     return successes + rest
 
@@ -162,7 +167,12 @@ def _next_move(completion: Completion, child_id: int | None, resumed: bool) -> M
         case Split():
             changes = _Changes(snooze=None, batch_limit=(outcome.claims + 1) // 2)
         case Keyed():
-            changes = _Changes(snooze=None, limits=outcome.limits_json)
+            changes = _Changes(
+                snooze=None,
+                limits=outcome.limits_json,
+                order_key=outcome.order_key,
+                fair_key=outcome.fair_key,
+            )
         case Snoozed():
             changes = _Changes(outcome.wait, outcome.reason)
         case Failed():

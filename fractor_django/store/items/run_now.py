@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
-from fractor_django.models import blocked
 from fractor_django.store.backends.database import Database
+from fractor_django.store.limits.lines import lift_waits
 from fractor_django.store.states.transitions import move_where
 from fractor_django.store.steps.waits import end_timer
 from fractor_django.workflow.states import SnoozeReason, Transition
@@ -27,18 +27,7 @@ def skip_next_wait(db: Database, queues: Collection[str] | None) -> bool:
     if queues is not None:
         scope += " AND queue {in_texts}"
         parameters.append(list(queues))
-    keys = db.column(
-        f"SELECT DISTINCT held_by FROM fractor_item WHERE {blocked.FOR_LIMIT} AND {scope}",
-        *parameters,
-    )
-    lifted = keys and db.execute(
-        "UPDATE fractor_admission SET counts_until = 0 WHERE key {in_texts} AND counts_until > 0",
-        keys,
-    ) + db.execute(
-        "UPDATE fractor_limit SET open_until = 0 WHERE key {in_texts} AND open_until > 0", keys
-    )
-    if lifted:
-        db.execute("UPDATE fractor_limit SET check_at = 0 WHERE key {in_texts}", keys)
+    if lift_waits(db, queues):
         return True
     scheduled = f"state = 'scheduled' AND {scope}"
     for item_id, snooze, skipped in db.rows(

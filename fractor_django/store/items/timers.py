@@ -1,6 +1,7 @@
 """The changes that time brings to work items: they fall due, rise in priority, and expire."""
 
 from fractor_django.core.work import Priority
+from fractor_django.models import ready
 from fractor_django.store.backends.connect import database, transact
 from fractor_django.store.backends.database import Database, unlocked_page
 from fractor_django.store.limits import admission
@@ -13,6 +14,11 @@ from .cancel import cancel_items, cancel_runs
 PAGE = 2000
 _AGE = f"""UPDATE fractor_item SET priority = priority - 1, aged = aged + 1
            WHERE {unlocked_page("fractor_item", "id {in_ids} AND priority + 0 = ?")}"""
+_AGED = " UNION ALL ".join(
+    f"""SELECT * FROM (SELECT id FROM {items} AND queue = ? AND priority = ?
+        AND due_at <= {{now}} - ? AND due_at <= {{now}} - ? * (aged + 1) LIMIT ?) AS old"""
+    for items, _ in ready.BY_AGE
+)
 _EXPIRED = f"SELECT id, run_id FROM fractor_item WHERE expires_at <= {{now}} AND {WAITING} LIMIT ?"
 
 
@@ -20,9 +26,8 @@ def seconds_until_due(db: Database) -> float | None:
     """The time until the next delayed item falls due, or the next limit needs a check."""
     [(scheduled, limit)] = db.rows(
         """SELECT (SELECT due_at FROM fractor_item WHERE state = 'scheduled'
-                   ORDER BY due_at LIMIT 1) - {now},
-                  (SELECT check_at FROM fractor_limit WHERE check_at IS NOT NULL
-                   ORDER BY check_at LIMIT 1) - {now}"""
+                   ORDER BY due_at LIMIT 1) - {now}, """
+        + admission.SECONDS_UNTIL_DUE
     )
     return min((wait for wait in (scheduled, limit) if wait is not None), default=None)
 
@@ -37,11 +42,7 @@ def age(queue: str, interval: float) -> None:
     """Raise ready items a level for each `interval` that they have waited, up to HIGH."""
     for priority in (Priority.BACKGROUND, Priority.LOW, Priority.NORMAL):
         while ids := database().column(
-            """SELECT id FROM fractor_item
-               WHERE state = 'ready' AND queue = ? AND priority = ? AND due_at <= {now} - ?
-                 AND due_at <= {now} - ? * (aged + 1)
-               LIMIT ?""",
-            *(queue, int(priority), interval, interval, PAGE),
+            _AGED, *(queue, int(priority), interval, interval, PAGE) * 2
         ):
             if database().execute(_AGE, ids, int(priority), PAGE) < PAGE:
                 break

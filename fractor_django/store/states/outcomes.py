@@ -36,6 +36,9 @@ class Claim(NamedTuple):
     captured_json: str | None
     #: Empty where the input is too large to travel with the claim.
     input_json: str | None
+    fair_key: str | None = None
+    order_key: str | None = None
+    unique_key: str | None = None
 
 
 CLAIM_COLUMNS = select_list(Claim, fencing_token="claim", input_json=if_small("input_json"))
@@ -107,6 +110,8 @@ class Snoozed(msgspec.Struct, frozen=True, tag=2, array_like=True):
 
     wait: float
     reason: SnoozeReason
+    #: The key of a limit whose other work waits as long.
+    hold: str | None = None
 
 
 class Released(msgspec.Struct, frozen=True, tag=3, array_like=True):
@@ -118,9 +123,11 @@ class Released(msgspec.Struct, frozen=True, tag=3, array_like=True):
 
 
 class Keyed(msgspec.Struct, frozen=True, tag=4, array_like=True):
-    """The outcome of a claim that only worked out which limits bind its item."""
+    """The outcome of a claim that only worked out its item's keys."""
 
     limits_json: str
+    order_key: str | None = None
+    fair_key: str | None = None
 
 
 class Spawned(msgspec.Struct, frozen=True, tag=5, array_like=True):

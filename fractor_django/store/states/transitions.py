@@ -20,6 +20,7 @@ from fractor_django.store.columns import column_kinds, select_list, table_of
 from fractor_django.workflow.states import ITEM_ENDS, BlockReason, ItemState, Kind, Transition
 
 from .failures import FailedAttempt, add_failures
+from .holding import pass_on_keys
 from .outcomes import CLAIM_COLUMNS, Claim, Completion, Succeeded
 from .trees import LockedRuns
 
@@ -46,6 +47,8 @@ class ItemRow(NamedTuple):
     run_id: Any
     job_id: Any
     child_run_id: Any
+    order_key: str | None
+    unique_key: str | None
 
     @property
     def job_name(self) -> str:
@@ -101,6 +104,9 @@ def move(
     sql = _statement(transition, "id = {looked_up:r.item}", table, **columns)
     if db.execute(sql, *parameters, rows) != len(rows):
         raise RuntimeError(f"A work item was in no state from which {transition.name} can start.")
+    # The end of a claim passes its keys on under their locks, which no other caller may take.
+    if ItemState.RUNNING not in transition.sources:
+        pass_on_keys(db, [each.item for each in moves if each.state in ITEM_ENDS])
     # An item that is unclaimed was never seen to run, and a wake-up would only claim it again.
     if transition is not Transition.UNCLAIM:
         for each in moves:
@@ -195,7 +201,7 @@ def _columns(transition: Transition) -> dict[str, str]:
     sources, targets = transition.sources, transition.targets
     columns = {"state": "r.next" if len(targets) > 1 else f"'{targets[0]}'"}
     if ItemState.BLOCKED in sources:
-        columns |= {"blocked_for": "NULL", "held_by": "NULL"}
+        columns |= dict.fromkeys(("blocked_for", "held_by", "line"), "NULL")
     if ItemState.BLOCKED in targets:
         columns["blocked_for"] = "r.reason"
     if ItemState.RUNNING in targets:

@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any
 
+from fractor_django.core.policies.limit import UNKEYED
 from fractor_django.registry import registry
 from fractor_django.store.backends.database import Database
 from fractor_django.store.columns import column_kinds, select_list, table_of
 from fractor_django.workflow.advance import Tally
 from fractor_django.workflow.drift import changed_refresh, jobs_with_undo, with_nodes
 from fractor_django.workflow.graph import Graph, Node, load_graph
-from fractor_django.workflow.states import RUN_ENDS, RunState, UndoCause
+from fractor_django.workflow.states import RUN_ENDS, Kind, RunState, UndoCause
 
 from .insert import NewItem
 
@@ -47,6 +48,7 @@ class _RunColumns:
     root_id: int | None
     parent_id: int | None
     parent_item_id: int | None
+    fair_key: str | None
 
 
 @dataclass(slots=True)
@@ -98,7 +100,10 @@ class RunRow(_RunColumns):
         if isinstance(node, Node):
             name, queue, own["job_id"] = node.name, node.queue or queue, self.jobs[node.name].id
             priority = priority if node.priority is None else node.priority
-        return NewItem(f"{self.name}.{name}", queue, priority, run_id=self.id, **own)
+        is_work = own.get("kind", Kind.WORK) == Kind.WORK
+        spec = registry.specs.get(name := f"{self.name}.{name}")
+        fair_key = UNKEYED if spec and spec.fair_by and is_work else self.fair_key
+        return NewItem(name, queue, priority, run_id=self.id, fair_key=fair_key, **own)
 
 
 class LockedRuns:

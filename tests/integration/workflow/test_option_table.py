@@ -160,6 +160,8 @@ PROBES = {
         Limit("gate", concurrency=1),
         in_all_calls(lambda call: "gate" in (call.ctx.claim.limits_json or "")),
     ),
+    "fair_by": (lambda input: "ours", in_all_calls(lambda call: call.ctx.claim.fair_key == "ours")),
+    "fair_key": ("ours", in_all_calls(lambda call: call.ctx.claim.fair_key == "ours")),
     "name": ("own.name", in_all_calls(lambda call: call.ctx.claim.name.startswith("own.name"))),
     "input": (seven, in_all_calls(lambda call: call.value == 7)),
     "parallel": (False, in_all_calls(lambda call: call.under_way == 1)),
