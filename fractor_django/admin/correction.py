@@ -9,23 +9,12 @@ from fractor_django import DefinitionError, PayloadError
 from fractor_django.api.operating import correctable_spec
 from fractor_django.api.reading import in_own_schema, run_view
 from fractor_django.core.loggers import logger
-from fractor_django.core.serialization.codec import Codec
 from fractor_django.core.serialization.mismatch import type_name
 from fractor_django.workflow.job_spec import JobSpec
 
-from .failures import secrets_by_item
-from .values import LONGEST, Editable
-
-
-def typed(codec: Codec, text: str, what: str) -> Any:
-    """Decode JSON that a user typed, or raise the form's error."""
-    try:
-        value = codec.decode(text, what)
-        codec.encode(value, what)
-    except Exception as error:
-        # A dataclass's own checks may raise anything.
-        raise forms.ValidationError(str(error)) from None
-    return value
+from .editable import Editable
+from .masking import LONGEST, secrets_of_items
+from .typed_input import checked_json, typed
 
 
 class CorrectionForm(forms.Form):
@@ -36,8 +25,8 @@ class CorrectionForm(forms.Form):
 
     def __init__(self, letter: Any, spec: JobSpec, text: str, data: Any) -> None:
         # An `input=` lambda may have taken a secret of the run out from under its key.
-        known = secrets_by_item({letter.pk}).get(letter.pk, ())
-        self.letter, self.spec, self.editable = letter, spec, Editable(text, known)
+        self.letter, self.spec = letter, spec
+        self.editable = Editable(text, secrets_of_items([letter.pk])[letter.pk])
         self.type_name = type_name(spec.stored_type)
         super().__init__(data, initial={"input": self.editable.text, "revision": letter.revision})
         self.fields["input"].widget.attrs["rows"] = min(24, self.editable.text.count("\n") + 2)
@@ -52,12 +41,17 @@ class CorrectionForm(forms.Form):
         text = letter.input_json or _computed_input(letter, spec)
         return cls(letter, spec, text, data) if len(text) <= LONGEST else None
 
+    def is_edited(self) -> bool:
+        """Whether the posted input is not the stored one."""
+        return self.editable.differs_from(self.data.get("input", ""))
+
     def clean_input(self) -> Any:
         try:
-            text = self.editable.restore(self.cleaned_data["input"])
+            text = self.editable.restore(checked_json(self.cleaned_data["input"]))
         except (ValueError, RecursionError) as error:
-            raise forms.ValidationError(_("This is not valid as JSON input: %s") % error) from None
-        return in_own_schema(self.letter)(typed, self.spec.input_codec, text, self.spec.input_label)
+            raise forms.ValidationError(str(error)) from None
+        read = in_own_schema(self.letter)
+        return read(typed, self.spec.input_codec, text, self.editable.secrets)
 
     def clean_revision(self) -> int:
         # Masked secrets are restored by number, which is valid only for the input that was shown.

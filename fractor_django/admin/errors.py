@@ -1,5 +1,7 @@
 """The dashboard's Errors section: the report, and the page of one group of errors."""
 
+from collections import Counter
+
 from django.http import Http404, HttpRequest, HttpResponse
 from django.utils.translation import gettext as _
 
@@ -7,10 +9,12 @@ from fractor_django.core.errors.counts import error_rate
 from fractor_django.insights.attempts import job_metrics
 from fractor_django.insights.errors import error_group, error_summary
 from fractor_django.models import DeadLetter, Failure, WorkItem
+from fractor_django.store.backends.connect import database
 
 from .charts import Chart, chosen_window
-from .failures import mask_messages, masked_failures
-from .items import listed_items
+from .failures import mask_messages, masked_failure
+from .item_rows import listed_items
+from .masking import secrets_of_items
 from .section import REPLAY, Route, Section
 
 GROUPS = 20
@@ -30,13 +34,16 @@ class ErrorSection(Section):
         window, switch = chosen_window(request, "24h")
         cursor = request.GET.get("cursor", "")
         skip = int(cursor) if cursor.isdecimal() and len(cursor) < 10 else 0
+        read_at = repr(database().now())
         errors, jobs = error_summary(window, GROUPS, skip), job_metrics(window)
         attempts, counts = sum(job.attempts for job in jobs), errors.counts
-        mask_messages(errors.samples)
+        secrets, by_code = mask_messages(errors.samples), Counter[str]()
+        for code, count in counts.by_code.items():
+            by_code[secrets.text(code)] += count
         splits = {
             _("By category"): (counts.by_category, True),
             _("By severity"): (counts.by_severity, True),
-            _("By code"): (counts.by_code, False),
+            _("By code"): (by_code, False),
             _("By job"): (counts.by_job, False),
         }
         return self.page(
@@ -45,6 +52,7 @@ class ErrorSection(Section):
             _("Errors"),
             **switch,
             errors=errors,
+            read_at=read_at,
             next_cursor=skip + GROUPS if skip + GROUPS < errors.group_count else None,
             skipped=skip,
             jobs=jobs,
@@ -59,19 +67,22 @@ class ErrorSection(Section):
 
     def change(self, request: HttpRequest, fingerprint: str) -> HttpResponse:
         window, switch = chosen_window(request, "24h")
-        group = error_group(window, fingerprint)
+        read_at, group = repr(database().now()), error_group(window, fingerprint)
         if group is None:
             raise Http404(_("There is no such error group."))
         # With `=` in place of a range, PostgreSQL would scan the primary key for a rare group.
         newest = Failure.objects.filter(fingerprint__range=(fingerprint, fingerprint))
         ids = newest.order_by("-fingerprint", "-id").values_list("item_id", flat=True)[:EXAMPLES]
-        sample, context = masked_failures([group.sample])[0] if group.sample else (None, None)
+        context = None
+        if sample := group.sample:
+            context = masked_failure(sample, secrets_of_items([sample.item_id])[sample.item_id])[1]
         return self.page(
             request,
             "error_group",
             (sample and sample.error_class) or group.name,
             **switch,
             group=group,
+            read_at=read_at,
             chart=Chart(window, group.series),
             error_context=context,
             items=listed_items(WorkItem.objects.filter(id__in=list(ids)).order_by("-id")),
@@ -83,4 +94,4 @@ class ErrorSection(Section):
         letters = DeadLetter.objects.filter(name__in=name, last_failure__fingerprint=fingerprint)
         subject = fingerprint, _("Errors of %s") % "".join(name)
         if_none = _("This group has no dead letters to replay.")
-        return self.replay_letters(request, letters, subject, if_none)
+        return self.replay_letters(request, [letters], subject, if_none)

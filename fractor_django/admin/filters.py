@@ -3,19 +3,20 @@
 from typing import Any
 
 from django import forms
-from django.db.models import Q, QuerySet
+from django.db.models import Q, QuerySet, Sum, TextField, Value
 from django.db.models.functions import Concat
-from django.db.models.lookups import IContains, IRegex
 from django.utils.translation import gettext_lazy as _
 
 from fractor_django import ErrorCategory, ItemState, RunState
 from fractor_django.insights.wording import label_of
-from fractor_django.models import DeadLetter, JobRun, WorkflowRun, WorkItem
+from fractor_django.models import DeadLetter, Feed, JobRun, WorkflowRun, WorkItem
 from fractor_django.models.fields import LARGEST_ID
 from fractor_django.models.item import DEAD_BY_ID
+from fractor_django.registry import registry
 
 from .browsing import NEWEST_FIRST, ListPage, Selection, browse
-from .values import SECRET_KEY_PATTERN, start_of
+from .search import ItemSearch, RunSearch
+from .unexpanded import Elements, find_elements
 
 # For each state that has an index of its own, the order of the items in that index.
 _ORDERS: dict[str, tuple[str, ...]] = {
@@ -54,12 +55,14 @@ class Filter(forms.Form):
     def list_page(self) -> ListPage:
         """The page to show: an empty one if the form is not valid."""
         if not self.is_valid():
-            return ListPage([], None, bounded=False)
+            return ListPage([])
         return browse(self.selection(), self.cleaned_data["cursor"])
 
     def active_fields(self) -> list[forms.BoundField]:
         """The filter fields that the user has set."""
-        return [field for field in self if field.name != "cursor" and field.value()]
+        return [
+            field for field in self if field.name not in ("cursor", "element") and field.value()
+        ]
 
     def _exactly(self, *names: str, **renamed: str) -> Q:
         columns = {name: name for name in names} | renamed
@@ -70,22 +73,28 @@ class Filter(forms.Form):
 class RunFilter(Filter):
     """The filter of runs. The most selective field that is set picks the index."""
 
+    q = _text(_("Search"), placeholder=_("Name, arguments or #id"), type="search")
     name = _text(_("Workflow"), list="fractor-names")
     state = _choice(_("State"), RunState)
     parent = _hidden_id(_("Children of run"))
 
     def selection(self) -> Selection:
-        fields = ["parent", "name", "state"]
-        best = next((name for name in fields if self._exactly(name)), "name")
-        fields.remove(best)
-        indexed = WorkflowRun.objects.filter(self._exactly(best))
-        return Selection(indexed, rest=self._exactly(*fields))
+        name, text = self.cleaned_data["name"], self.cleaned_data["q"]
+        full = [each for each in registry.workflows if name in (each, each.partition(".")[2])]
+        names = [stored for each in full or [name] for stored in registry.all_names(each)]
+        named = Q(name=names[0]) if len(names) == 1 else Q(name__in=names)
+        terms = [_by_id(text), self._exactly("parent"), named if name else Q()]
+        best, *rest = [*filter(None, [*terms, self._exactly("state")]), Q()]
+        search = RunSearch(text) if text and not _by_id(text) else None
+        return Selection(
+            WorkflowRun.objects.filter(best), NEWEST_FIRST, Q(*filter(None, rest)), search
+        )
 
 
 class _WorkFilter(Filter):
     """The fields and the choice of index that the filters of items and of dead letters share."""
 
-    q = _text(_("Search"), placeholder=_("Name, input, error or #id"), type="search")
+    q = _text(_("Search"), placeholder=_("Name, input, result, error or #id"), type="search")
     name = _text(_("Name"), list="fractor-names")
     queue = _text(_("Queue"))
     run = _hidden_id(_("Jobs of run"))
@@ -93,12 +102,12 @@ class _WorkFilter(Filter):
 
     def _select(self, items: QuerySet[Any], state: str, rest: Q) -> Selection:
         run, job, text = (self.cleaned_data[name] for name in ("run", "job", "q"))
-        name, queue = self._exactly("name"), self._exactly("queue")
+        name, queue = self._named(), self._exactly("queue")
         in_state = Q(state=state) if state else Q()
         order = _ORDERS.get(state, NEWEST_FIRST)
-        if text.startswith("#") and text[1:].isdecimal() and len(text) < 19:
+        if _by_id(text):
             rest &= name & queue & self._exactly("run", "job")
-            return Selection(items.filter(in_state, id=int(text[1:])), NEWEST_FIRST, rest)
+            return Selection(items.filter(in_state, _by_id(text)), NEWEST_FIRST, rest)
         if run is not None or job is not None:
             jobs = JobRun.objects.filter(self._exactly("run", job="id"))
             indexed = Q(job__in=list(jobs.values_list("id", flat=True))) & in_state
@@ -111,16 +120,47 @@ class _WorkFilter(Filter):
             indexed, rest = in_state, rest & name & queue
         else:
             indexed, rest = Q(), rest & in_state & name & queue
-        return Selection(items.filter(indexed), order, rest & _mentioning(text))
+        return Selection(items.filter(indexed), order, rest, ItemSearch(text) if text else None)
+
+    def _named(self) -> Q:
+        """The name is a stored one, or any shorter one that stands for a worker or for jobs."""
+        name = self.cleaned_data["name"]
+        names = registry.stored_names(name) if name else []
+        return Q(name__in=names) if names else Q()
 
 
 class ItemFilter(_WorkFilter):
     """The filter of work items in any state."""
 
     state = _choice(_("State"), ItemState)
+    element = _hidden_id(_("Page"))
 
     def selection(self) -> Selection:
         return self._select(WorkItem.objects.all(), self.cleaned_data["state"], Q())
+
+    def count_unexpanded(self) -> int:
+        """How many elements that the filters let through are not work items yet."""
+        count: int = self._pending_pages().aggregate(count=Sum("size", default=0))["count"]
+        return count
+
+    def elements(self) -> Elements | None:
+        """A page of those elements, if the user has asked for them."""
+        if not self.is_valid() or self.cleaned_data["element"] is None:
+            return None
+        given = self.cleaned_data
+        return find_elements(self._pending_pages(), given["q"], given["element"])
+
+    def _pending_pages(self) -> QuerySet[Any]:
+        pages: QuerySet[Any] = Feed.objects.all()
+        given = self.cleaned_data if self.is_valid() else None
+        waiting = ("", ItemState.READY, ItemState.BLOCKED)
+        if not given or given["state"] not in waiting or _by_id(given["q"]):
+            return pages.none()
+        if given["name"]:
+            pages = pages.alias(
+                name=Concat("job__run__name", Value("."), "job__name", output_field=TextField())
+            )
+        return pages.filter(self._named(), self._exactly("queue", "job", run="job__run"))
 
 
 class LetterFilter(_WorkFilter):
@@ -135,13 +175,6 @@ class LetterFilter(_WorkFilter):
         return self._select(DeadLetter.any_state.all(), ItemState.DEAD, rest)
 
 
-def _mentioning(text: str) -> Q:
-    if not text:
-        return Q()
-    start = start_of("input_json")
-    given = Concat(start, start_of("run__arguments_json"))
-    # Searching text that may hold a secret would let anyone guess it, a letter at a time.
-    in_input = Q(IContains(start, text)) & ~Q(IRegex(start, SECRET_KEY_PATTERN))
-    in_error = Q(last_failure__error_message__icontains=text, child_run=None)
-    in_error &= ~Q(IRegex(given, SECRET_KEY_PATTERN))
-    return Q(name__icontains=text) | Q(unique_key=text) | in_input | in_error
+def _by_id(text: str) -> Q:
+    is_id = text.startswith("#") and text[1:].isdecimal() and len(text) < 19
+    return Q(id=int(text[1:])) if is_id else Q()

@@ -1,52 +1,38 @@
 """The dashboard's Work items section: the list, and one item with its attempts."""
 
+from dataclasses import replace
 from typing import Any
 
-from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 from django.utils.translation import gettext as _
 
-from fractor_django import ItemState
+from fractor_django import ItemState, RunState
 from fractor_django.api.reading import captured_for
-from fractor_django.models import WorkItem
+from fractor_django.insights.waits import waits_of
+from fractor_django.insights.wording import label_of
+from fractor_django.models import WorkflowRun, WorkItem
 from fractor_django.registry import registry
 
+from . import consequences
 from .correction import CorrectionForm
-from .failures import mask_messages, masked_failures, masked_logs
+from .failures import masked_failure
 from .filters import Filter, ItemFilter
+from .item_rows import listed_items, masked_progress, masked_wait
+from .masking import secrets_of_items
 from .section import OPERATE, REPLAY, Route, Section
-from .values import preview, shown, start_of
 
 ATTEMPTS = 100
 
-_LISTED = (
-    *("name", "queue", "state", "kind", "run", "each_index", "created_at", "due_at", "duration"),
-    *("finished_at", "held_by", "tolerated", "error_category", "error_severity", "error_code"),
-    *("last_failure__item", "last_failure__error_class", "last_failure__error_message"),
-)
-
-
-def listed_items(items: QuerySet[Any]) -> list[Any]:
-    """Load the columns that a list shows of these items, and none of their large values."""
-    light = items.select_related("last_failure").only(*_LISTED)
-    rows = list(light.annotate(input_start=start_of("input_json")))
-    mask_messages([row.last_failure for row in rows if row.last_failure])
-    for row in rows:
-        row.input_preview = preview(row.input_start)
-    return rows
-
 
 def list_page(
-    section: Section, request: HttpRequest, template: str, title: str, form: Filter
+    section: Section, request: HttpRequest, template: str, title: str, form: Filter, **facts: Any
 ) -> HttpResponse:
     """Render one page of the work items that `form` selects."""
     paging = form.list_page()
     items = paging.in_order(listed_items(WorkItem.objects.filter(id__in=paging.ids)))
-    names = sorted(registry.specs)
-    return section.page(
-        request, template, title, filter=form, paging=paging, items=items, names=names
-    )
+    facts.update(filter=form, paging=paging, items=items, names=sorted(registry.specs))
+    return section.page(request, template, title, **facts)
 
 
 def item_page(
@@ -56,24 +42,30 @@ def item_page(
     if form is None and item.state == ItemState.DEAD and request.user.has_perm(REPLAY):
         form = CorrectionForm.of(item)
     failures = list(item.failures.reverse()[: ATTEMPTS + 1])
+    secrets = secrets_of_items([item.pk])[item.pk]
     return section.page(
         request,
         "item",
         str(item),
         item=item,
-        input=shown(item.input_json),
-        result=shown(item.result_json) if item.state == ItemState.SUCCEEDED else None,
-        captured=shown(captured_for(item)),
-        checkpoint=shown(item.checkpoint_json),
-        failures=masked_failures(failures[:ATTEMPTS]),
-        logs=masked_logs(item),
-        progress=item.progress,
+        wait=masked_wait(waits_of([item]).get(item.pk), secrets),
+        unique_key=secrets.text(item.unique_key),
+        input=secrets.shown(item.input_json),
+        result=secrets.shown(item.result_json) if item.state == ItemState.SUCCEEDED else None,
+        captured=secrets.shown(captured_for(item)),
+        checkpoint=secrets.shown(item.checkpoint_json),
+        failures=[masked_failure(failure, secrets) for failure in failures[:ATTEMPTS]],
+        logs=[replace(entry, message=secrets.text(entry.message)) for entry in item.logs],
+        progress=item.progress and masked_progress(item.progress, secrets),
         more_failures=len(failures) > ATTEMPTS,
+        run_cancelled=item.job_id and _run_state(item) == RunState.CANCELLED,
         form=form,
     )
 
 
 class ItemSection(Section):
+    """The Work items tab, where one item can be cancelled, killed or started early."""
+
     routes = [
         Route("<int:pk>/", "change"),
         Route("<int:pk>/cancel/", "cancel", OPERATE),
@@ -81,18 +73,47 @@ class ItemSection(Section):
     ]
 
     def changelist(self, request: HttpRequest) -> HttpResponse:
-        return list_page(self, request, "items", _("Work items"), ItemFilter(request.GET))
+        form = ItemFilter(request.GET)
+        facts = {"unexpanded": form.count_unexpanded(), "elements": form.elements()}
+        return list_page(self, request, "items", _("Work items"), form, **facts)
 
     def change(self, request: HttpRequest, pk: int) -> HttpResponse:
         return item_page(self, request, get_object_or_404(WorkItem, pk=pk))
 
     def cancel(self, request: HttpRequest, pk: int) -> HttpResponse:
-        item, back = get_object_or_404(WorkItem, pk=pk), self.url("workitem_change", pk)
-        warning = _("If it waits, it is dropped for good. If it is running, it is asked to stop.")
-        return self.cancel_row(request, item, back, warning, _("Cancel the work item"))
+        item, back = self._find(pk)
+        kill, ended = "kill" in request.POST, _("%s has ended already.") % item
+        if item.finished:
+            return self.refused(request, ended, back)
+        if "confirmed" not in request.POST:
+            said, title = consequences.of_cancelling(item), _("Cancel %s?") % item
+            verb = _("Cancel the work item")
+            return self.confirmation(request, title, said, back, verb=verb, can_kill=True)
+        if not item.cancel(kill):
+            return self.refused(request, ended, back)
+        if item.finished:
+            what = _("Cancelled %s.")
+        else:
+            what = _("%s is being killed.") if kill else _("%s is still running, asked to stop.")
+        said = [what % item]
+        if item.job_id and (state := _run_state(item)) != RunState.RUNNING:
+            said.append(_("Its run is now %s.") % label_of(state))
+        elif item.job_id:
+            said.append(_("Its run goes on with its other work, and cannot succeed."))
+        return self.done(request, (pk, item), " ".join(said), back)
 
     def run_now(self, request: HttpRequest, pk: int) -> HttpResponse:
-        item, back = get_object_or_404(WorkItem, pk=pk), self.url("workitem_change", pk)
+        item, back = self._find(pk)
         if not item.run_now():
             return self.refused(request, _("%s is not scheduled for later.") % item, back)
-        return self.done(request, (pk, item), _("Made %s ready to run now.") % item, back)
+        wait = waits_of([item]).get(pk)
+        what = f"{_('Made %s ready to run now.') % item} {wait.obstacle if wait else ''}"
+        return self.done(request, (pk, item), what.strip(), back)
+
+    def _find(self, pk: int) -> tuple[WorkItem, str]:
+        return get_object_or_404(WorkItem, pk=pk), self.url("workitem_change", pk)
+
+
+def _run_state(item: WorkItem) -> str:
+    states = WorkflowRun.objects.filter(pk=item.run_id).values_list("state", flat=True)
+    return states.first() or ""

@@ -1,17 +1,18 @@
 """The dashboard's Dead letters section: listing, replaying, correcting and discarding."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from django import forms
 from django.core.exceptions import BadRequest
+from django.db.models import Count, Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
-from fractor_django.api.operating import correct
+from fractor_django import RunState
+from fractor_django.api.operating import PAGE, correct
 from fractor_django.insights import wording
-from fractor_django.insights.status import COUNT_CAP
 from fractor_django.models import DeadLetter, WorkItem
 from fractor_django.models.fields import LARGEST_ID
 from fractor_django.store.backends.connect import database
@@ -19,7 +20,17 @@ from fractor_django.store.backends.connect import database
 from .correction import CorrectionForm
 from .filters import LetterFilter
 from .items import item_page, list_page
-from .section import REPLAY, Route, Section, Subject
+from .section import REPLAY, Route, Section, Subject, as_shown, valid
+
+
+class _Chosen(NamedTuple):
+    """The letters that an action is for, newest first, and their name in its question."""
+
+    batches: list[Any]
+    subject: Subject
+
+    def count(self, only: Q | None = None) -> int:
+        return sum(each.aggregate(found=Count("id", filter=only))["found"] for each in self.batches)
 
 
 class LetterSection(Section):
@@ -39,66 +50,73 @@ class LetterSection(Section):
         return item_page(self, request, get_object_or_404(WorkItem, pk=pk))
 
     def replay(self, request: HttpRequest) -> HttpResponse:
-        letters, subject = _chosen(request)
-        if_none = _("Nothing was replayed: no dead letter was chosen.")
-        return self.replay_letters(request, letters, subject, if_none)
+        now, chosen = database().now(), _chosen(request)
+        asks = "all" in request.POST and "confirmed" not in request.POST
+        if asks and (count := chosen.count()):
+            said = [_("Each runs again, with all its effects.")]
+            if refused := chosen.count(Q(job__isnull=False, run__state=RunState.CANCELLED)):
+                said.append(_("Of these, %d belong to cancelled runs and stay dead.") % refused)
+            title = ngettext("Replay %s dead letter?", "Replay %s dead letters?", count)
+            return self._ask(request, title % wording.count(count), chosen, said, _("Replay"), now)
+        if_none = _("Nothing was replayed: none of the chosen is a dead letter now.")
+        return self.replay_letters(request, chosen.batches, chosen.subject, if_none)
 
     def discard(self, request: HttpRequest) -> HttpResponse:
-        letters, subject = _chosen(request)
+        now, chosen = database().now(), _chosen(request)
         if "confirmed" in request.POST:
-            # Items that died after the confirmation page was shown are not what the user agreed to.
-            asked_at = _valid(forms.FloatField(), request.POST["confirmed"])
-            if count := letters.filter(finished_at__lte=asked_at).discard():
+            if count := sum(as_shown(request, letters).discard() for letters in chosen.batches):
                 what = ngettext("Discarded %d dead letter.", "Discarded %d dead letters.", count)
-                return self.done(request, subject, what % count)
-        elif count := letters.values("id")[:COUNT_CAP].count():
+                return self.done(request, chosen.subject, what % count)
+        elif count := chosen.count():
             title = ngettext("Discard %s dead letter?", "Discard %s dead letters?", count)
-            return self.confirmation(
-                request,
-                title % wording.count(count, count == COUNT_CAP),
-                _(
-                    "A discarded letter cannot be replayed, and those of its child run go with it. "
-                    "A run that it failed stays failed, unless that run's parent is replayed."
-                ),
-                verb=_("Discard"),
-                token=repr(database().now()),
-            )
-        return self.refused(request, _("Nothing was discarded: no dead letter was chosen."))
+            said = [
+                _("A discarded letter cannot be replayed, and those of its child run go with it."),
+                _("A run that it failed stays failed, unless that run's parent is replayed."),
+            ]
+            return self._ask(request, title % wording.count(count), chosen, said, _("Discard"), now)
+        why = _("Nothing was discarded: none of the chosen is a dead letter now.")
+        return self.refused(request, why)
 
     def correct(self, request: HttpRequest, pk: int) -> HttpResponse:
         letter: Any = get_object_or_404(DeadLetter.any_state, pk=pk)
-        back = self.url("deadletter_change", pk)
+        back, gone = self.url("deadletter_change", pk), _("%s is no longer dead.") % letter
         form = CorrectionForm.of(letter, request.POST)
         if form is None:
             return self.refused(request, _("%s has no input to correct here.") % letter, back)
+        if "if_edited" in request.POST and not form.is_edited():
+            letters = DeadLetter.objects.filter(pk=pk, revision=letter.revision)
+            return self.replay_letters(request, [letters], (pk, letter), gone, back)
         if not form.is_valid():
             return item_page(self, request, letter, form)
         replayed = correct(letter, form.cleaned_data["input"])
         if not replayed.count:
-            gone = _("%s was not replayed: it is no longer dead.") % letter
             return self.refused(request, replayed.why_not() or gone, back)
         return self.done(request, (pk, letter), _("Corrected and replayed %s.") % letter, back)
 
-
-def _chosen(request: HttpRequest) -> tuple[Any, Subject]:
-    """The ticked letters, or with `all` every match; and their id and name for the admin log."""
-    if "all" in request.POST:
-        form = LetterFilter(request.GET)
-        if not form.is_valid():
-            raise BadRequest(form.errors.as_text())
-        terms = ", ".join(f"{field.name}={field.value()}" for field in form.active_fields())
-        name = _("Dead letters with %s") % terms if terms else _("All dead letters")
-        selection = form.selection()
-        return DeadLetter.objects.all() & selection.indexed.filter(selection.rest), (None, name)
-    field = forms.IntegerField(min_value=0, max_value=LARGEST_ID)
-    ids = [_valid(field, text) for text in request.POST.getlist("id")]
-    name = ngettext("Dead letter %s", "Dead letters %s", len(ids))
-    subject = ids[0] if len(ids) == 1 else None, name % ", ".join(f"#{pk}" for pk in ids)
-    return DeadLetter.objects.filter(id__in=ids), subject
+    def _ask(
+        self, request: HttpRequest, title: str, of: _Chosen, said: list[str], verb: str, now: float
+    ) -> HttpResponse:
+        said = [f"{of.subject[1]}.", *said, _("What dies from now on is left alone.")]
+        return self.confirmation(request, title, said, verb=verb, token=repr(now))
 
 
-def _valid(field: forms.Field, text: Any) -> Any:
-    try:
-        return field.clean(text)
-    except forms.ValidationError as error:
-        raise BadRequest(error.messages[0]) from None
+def _chosen(request: HttpRequest) -> _Chosen:
+    """The ticked letters, or with `all` every match of the filter, however many there are."""
+    if "all" not in request.POST:
+        field = forms.IntegerField(min_value=0, max_value=LARGEST_ID)
+        ids = [valid(field, text) for text in request.POST.getlist("id")]
+        name = ngettext("Dead letter %s", "Dead letters %s", len(ids))
+        subject = ids[0] if len(ids) == 1 else None, name % ", ".join(f"#{pk}" for pk in ids)
+        return _Chosen([DeadLetter.objects.filter(id__in=ids)], subject)
+    form = LetterFilter(request.GET)
+    if not form.is_valid():
+        raise BadRequest(form.errors.as_text())
+    terms = ", ".join(f"{field.label} “{field.value()}”" for field in form.active_fields())
+    subject = None, _("Dead letters that match %s") % terms if terms else _("All dead letters")
+    selection = form.selection()
+    letters = DeadLetter.objects.all() & selection.indexed.filter(selection.rest)
+    if selection.search is None:
+        return _Chosen([letters], subject)
+    ids = selection.search.among(list(letters.order_by("-id").values_list("id", flat=True))).ids
+    pages = (ids[at : at + PAGE] for at in range(0, len(ids), PAGE))
+    return _Chosen([DeadLetter.objects.filter(id__in=page) for page in pages], subject)

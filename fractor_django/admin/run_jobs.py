@@ -1,70 +1,104 @@
-"""The rows of a run's page: each job's progress, its place in time, and its output or error."""
+"""The rows of a run's page: each job's progress, its place in time, and its output or its wait."""
 
-import json
+from collections import defaultdict
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from django.db.models import OuterRef, Subquery
-
-from fractor_django.models import Failure, WorkflowRun, WorkItem
+from fractor_django.models import WorkflowRun, WorkItem
+from fractor_django.store.backends.connect import database
+from fractor_django.store.reads import dashboard
 from fractor_django.workflow.graph import Node
-from fractor_django.workflow.states import ItemState, Kind, Phase
+from fractor_django.workflow.states import JOB_DONE, ItemState, JobState, Phase
 
 from .diagram import traits
-from .failures import mask_messages
-from .values import preview, start_of
+from .item_rows import listed_items
+from .timeline import Timeline, stretches_of
+
+#: The states of unfinished items, from the one that says most of why their job waits.
+UNFINISHED = (ItemState.RUNNING, ItemState.SCHEDULED, ItemState.READY, ItemState.BLOCKED)
 
 
 class JobRow:
-    """One job's row. Bars are in percent: `segments` (state, left, width), `span` (left, width)."""
+    """One job's row. Bars are in percent: `segments` (state, left, width), `spans` (left, width).
 
-    def __init__(self, job: Any, node: Node, failure: Failure | None) -> None:
-        self.job, self.node, self.failure = job, node, failure
-        self.traits = traits(node)
+    `items` has the job's first work item in each state.
+    """
+
+    def __init__(self, job: Any, node: Node, items: dict[str, Any], needs: list[str]) -> None:
+        self.job, self.node, self.traits = job, node, traits(node)
         self.stale = bool(job.stale or job.stale_children)
         # Until a map's elements are known, it counts only the item that lists them.
         self.counted = bool(node.each) and job.phase == Phase.OPEN
         self.segments = _segments(job)
-        self.output = None if node.yields or node.child else preview(job.output)
-        self.progress = job.progress and json.loads(job.progress)
+        dead, running = items.get(ItemState.DEAD), items.get(ItemState.RUNNING)
+        self.failure = dead and dead.last_failure
+        self.progress = running and running.report
+        self.done = None if node.yields or node.child else items.get(ItemState.SUCCEEDED)
+        self.waiter = waiter_among(list(items.values()))
+        #: What its badge says in place of its state, which would hide that nothing is running.
+        self.label = label_among(list(items.values()))
+        #: The jobs that it has yet to start for.
+        self.needs = needs if job.phase == Phase.WAITING and job.state == JobState.PENDING else []
         self.seconds: float | None = None
-        self.span: tuple[float, float] | None = None
+        self.spans: list[tuple[float, float]] = []
 
-    def place(self, begin: datetime, end: datetime) -> None:
-        """Place a job that has started on the run's timeline."""
-        length = max((end - begin).total_seconds(), 1e-3)
-        self.seconds = max(0, ((self.job.finished_at or end) - self.job.started_at).total_seconds())
-        offset = min(99.0, 100 * (self.job.started_at - begin).total_seconds() / length)
-        self.span = round(offset, 2), round(max(1.0, 100 * self.seconds / length), 2)
+
+def waiter_among(items: Sequence[Any]) -> Any:
+    """The item whose wait says most of them all. While one runs, only a failure is news."""
+    waiting = sorted(
+        (item for item in items if item.wait),
+        key=lambda item: (not item.wait.label, UNFINISHED.index(item.state)),
+    )
+    if any(item.state == ItemState.RUNNING and not item.wait for item in items):
+        return next((item for item in waiting if item.wait.failed), None)
+    return next(iter(waiting), None)
+
+
+def label_among(items: Sequence[Any]) -> str:
+    """A word for what holds up all of these items. It is empty if one of them can get on."""
+    # A blocked item with no label only follows the others.
+    ahead = [e for e in items if not e.finished and (e.state != ItemState.BLOCKED or e.wait.label)]
+    held = ahead and all(item.wait and item.wait.label for item in ahead)
+    return waiter_among(ahead).wait.label if held else ""
+
+
+def first_items(job_ids: list[int], states: Sequence[str]) -> list[Any]:
+    """The first work item of each of these jobs in each of these states, as lists show it."""
+    ids = dashboard.first_items(database(), job_ids, states)
+    return listed_items(WorkItem.objects.filter(id__in=ids))
 
 
 def job_rows(run: WorkflowRun, now: datetime) -> list[JobRow]:
     """Build a run's rows in a fixed number of queries, however many jobs and items it has."""
-    jobs: list[Any] = list(
-        run.jobs.annotate(
-            output=_first(ItemState.SUCCEEDED, start_of("result_json"), Kind.PLAN),
-            output_id=_first(ItemState.SUCCEEDED, "id", Kind.PLAN),
-            progress=_first(ItemState.RUNNING, "progress_json"),
-            failure_id=_first(ItemState.DEAD, "last_failure_id"),
-        )
-    )
-    failures = Failure.objects.defer("traceback", "context_json").in_bulk(
-        [job.failure_id for job in jobs if job.failure_id]
-    )
-    mask_messages(list(failures.values()))
-    rows = [JobRow(job, run.graph.by_name[job.name], failures.get(job.failure_id)) for job in jobs]
-    begin = min((job.started_at for job in jobs if job.started_at), default=now)
-    for row in rows:
-        if row.job.started_at:
-            row.place(begin, run.finished_at or now)
+    jobs: list[Any] = list(run.jobs)
+    items = defaultdict[int, dict[str, Any]](dict)
+    states = (*UNFINISHED, ItemState.SUCCEEDED, ItemState.DEAD)
+    for item in first_items([job.pk for job in jobs], states):
+        items[item.job_id][item.state] = item
+    done = {job.name for job in jobs if job.state in JOB_DONE}
+    rows = []
+    for job in jobs:
+        node = run.graph.by_name[job.name]
+        rows.append(JobRow(job, node, items[job.pk], [n for n in node.needs if n not in done]))
+    _place(rows, run, now)
     return rows
 
 
-def _first(state: str, value: Any, unless: str | None = None) -> Subquery:
-    items = WorkItem.objects.filter(job=OuterRef("pk"), state=state)
-    if unless:
-        items = items.exclude(kind=unless)
-    return Subquery(items.order_by("position").values_list(value)[:1])
+def _place(rows: list[JobRow], run: WorkflowRun, now: datetime) -> None:
+    """Give each job that has worked its duration, and its bars on the run's timeline."""
+    samples = defaultdict[int, list[dashboard.Worked]](list)
+    for each in dashboard.worked(database(), [row.job.pk for row in rows], now.timestamp()):
+        samples[each.job_id].append(each)
+    stretches = [
+        stretches_of(row.job, bool(row.node.each), samples[row.job.pk], run.reopened)
+        for row in rows
+    ]
+    replayed = any(each.replayed for sample in samples.values() for each in sample)
+    timeline = Timeline((each for own in stretches for each in own), run.reopened or replayed)
+    for row, own in zip(rows, stretches, strict=True):
+        row.seconds = sum(end - start for start, end in own) if own else None
+        row.spans = list(map(timeline.bar, own))
 
 
 def _segments(job: Any) -> list[tuple[str, float, float]]:

@@ -3,44 +3,38 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from django.db.models import Exists, F, OuterRef, QuerySet
+from django.db.models import F
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 from django.utils.translation import gettext as _
+from django.utils.translation import ngettext
 
 from fractor_django import JobState, ReplayRefused
-from fractor_django.models import DeadLetter, JobRun, WorkflowRun
-from fractor_django.models.run import STALE, stale_jobs, why_not_resumable
+from fractor_django.models import DeadLetter, WorkflowRun, WorkItem
+from fractor_django.models.run import stale_jobs, why_not_resumable
 from fractor_django.registry import registry
 from fractor_django.store.backends.connect import database
 
+from . import consequences
 from .diagram import Diagram
 from .filters import RunFilter
-from .items import listed_items
+from .item_rows import listed_items
+from .masking import secrets_of_runs
 from .run_jobs import job_rows
+from .run_rows import add_waits, listed_runs, seconds_of
 from .section import OPERATE, REPLAY, Route, Section
-from .values import preview, shown, start_of
+from .stopping import stopping_by_run
 
-CHILDREN = 20
-
-
-def listed_runs(runs: QuerySet[Any]) -> list[Any]:
-    """Load the columns that a list shows of these runs, and none of their large values."""
-    light = runs.defer("graph_json", "arguments_json")
-    stale = Exists(JobRun.objects.filter(STALE, run=OuterRef("pk")))
-    rows = list(light.annotate(arguments_start=start_of("arguments_json"), is_stale=stale))
-    for row in rows:
-        row.arguments_preview = preview(row.arguments_start)
-        row.seconds = row.finished_at and _seconds(row, row.finished_at)
-    return rows
+CHILDREN = STOPPING = 20
 
 
 class RunSection(Section):
-    """The Runs tab, where a run can be cancelled, replayed, or rerun from a job."""
+    """The Runs tab, where a run can be cancelled, killed, replayed, or rerun from a job."""
 
     routes = [
         Route("<int:pk>/", "change"),
         Route("<int:pk>/cancel/", "cancel", OPERATE),
+        Route("<int:pk>/kill/", "kill", OPERATE),
         Route("<int:pk>/replay/", "replay", REPLAY),
         Route("<int:pk>/rerun/", "rerun", REPLAY),
     ]
@@ -55,8 +49,9 @@ class RunSection(Section):
         )
 
     def change(self, request: HttpRequest, pk: int) -> HttpResponse:
-        run = get_object_or_404(WorkflowRun, pk=pk)
-        now = datetime.fromtimestamp(database().now(), UTC)
+        now = datetime.fromtimestamp(read_at := database().now(), UTC)
+        run: Any = get_object_or_404(WorkflowRun, pk=pk)
+        add_waits([run])
         rows = job_rows(run, now)
         is_stale = any(row.stale for row in rows)
         # The query is unordered, so that it can stop early however many children there are.
@@ -66,15 +61,17 @@ class RunSection(Section):
             "run",
             str(run),
             run=run,
-            seconds=_seconds(run, run.finished_at or now),
+            read_at=repr(read_at),
+            seconds=seconds_of(run, run.finished_at or now),
             rows=rows,
             diagram=Diagram(run.graph_json, {row.job.name: row for row in rows}),
             causes=[row for row in rows if row.failure and row.job.state == JobState.FAILED],
+            stopping=listed_items(WorkItem.objects.filter(id__in=run.stopping[:STOPPING])),
             is_stale=is_stale,
             stale=stale_jobs(run) if is_stale else [],
             pruned=any(row.job.pruned for row in rows),
             dead=sum(row.job.dead for row in rows),
-            arguments=shown(run.arguments_json),
+            arguments=secrets_of_runs([pk])[pk].shown(run.arguments_json),
             children=sorted(children[:CHILDREN], key=lambda child: child.pk),
             more_children=len(children) > CHILDREN,
             dead_hooks=_dead_hooks(run),
@@ -82,38 +79,62 @@ class RunSection(Section):
         )
 
     def cancel(self, request: HttpRequest, pk: int) -> HttpResponse:
-        warning = _(
-            "Its waiting work is dropped, its child runs are cancelled, and what is running "
-            "is asked to stop. A cancelled run cannot be replayed."
-        )
-        return self.cancel_row(request, *self._find(pk), warning, _("Cancel the run"))
+        run, back = self._find(pk)
+        kill, ended = "kill" in request.POST, _("%s has ended already.") % run
+        if run.finished:
+            return self.refused(request, ended, back)
+        if "confirmed" not in request.POST:
+            said, title = consequences.of_cancelling_run(run), _("Cancel %s?") % run
+            verb = _("Cancel the run")
+            return self.confirmation(request, title, said, back, verb=verb, can_kill=True)
+        if not run.cancel(kill):
+            return self.refused(request, ended, back)
+        what = _("Cancelled %s.") % run
+        if count := len(stopping_by_run().get(pk, ())):
+            asked = ngettext(
+                "%d attempt is still running, asked to stop.",
+                "%d attempts are still running, asked to stop.",
+                count,
+            )
+            what += f" {_being_killed(count) if kill else asked % count}"
+        return self.done(request, (pk, run), what, back)
+
+    def kill(self, request: HttpRequest, pk: int) -> HttpResponse:
+        run, back = self._find(pk)
+        items = WorkItem.objects.filter(id__in=stopping_by_run().get(pk, ()))
+        if not (count := items.cancel(kill=True)):
+            return self.refused(request, _("The attempts of %s have stopped already.") % run, back)
+        return self.done(request, (pk, run), _being_killed(count), back)
 
     def replay(self, request: HttpRequest, pk: int) -> HttpResponse:
         run, back = self._find(pk)
         letters = DeadLetter.objects.filter(run_id=pk)
         if_none = str(why_not_resumable(run) or _("%s has no dead letters to replay.") % run)
-        return self.replay_letters(request, letters, (pk, run), if_none, back)
+        return self.replay_letters(request, [letters], (pk, run), if_none, back)
 
     def rerun(self, request: HttpRequest, pk: int) -> HttpResponse:
         (run, back), job = self._find(pk), request.POST.get("job", "")
         if job not in run.graph.by_name:
             return self.refused(request, _("This run has no job “%s”.") % job, back)
-        if "confirmed" not in request.POST:
-            later = run.graph.descendants([job])
-            warning = _(
-                "These jobs lose their outputs and dead letters, and run again with all their "
-                "effects: %s."
-            ) % ", ".join(name for name in run.graph.by_name if name == job or name in later)
-            title = _("Rerun %(run)s from “%(job)s”?") % {"run": run, "job": job}
-            return self.confirmation(request, title, warning, back, verb=_("Rerun"))
         try:
+            said = consequences.of_rerunning(run, job, stopping=pk in stopping_by_run())
+            if "confirmed" not in request.POST:
+                title = _("Rerun %(run)s from “%(job)s”?") % {"run": run, "job": job}
+                return self.confirmation(request, title, said, back, verb=_("Rerun"))
             run.rerun_from(job)
         except ReplayRefused as error:
             return self.refused(request, str(error), back)
-        return self.done(request, (pk, run), _("Started again from “%s”.") % job, back)
+        what = _("Started again from “%s”.")
+        if run.jobs[job].state == JobState.SKIPPED:
+            what = _("Reset “%s”, and it was skipped again.")
+        return self.done(request, (pk, run), what % job, back)
 
     def _find(self, pk: int) -> tuple[WorkflowRun, str]:
         return get_object_or_404(WorkflowRun, pk=pk), self.url("workflowrun_change", pk)
+
+
+def _being_killed(count: int) -> str:
+    return ngettext("%d attempt is being killed.", "%d attempts are being killed.", count) % count
 
 
 def _dead_hooks(run: WorkflowRun) -> list[Any]:
@@ -121,7 +142,3 @@ def _dead_hooks(run: WorkflowRun) -> list[Any]:
     # Adding 0 keeps the planner off the index of the run's items, which may be millions.
     letters = DeadLetter.objects.filter(name__in=names).alias(owner=F("run_id") + 0)
     return listed_items(letters.filter(owner=run.pk))
-
-
-def _seconds(run: WorkflowRun, end: datetime) -> float | None:
-    return (end - run.started_at).total_seconds() if run.started_at else None

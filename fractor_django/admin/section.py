@@ -5,10 +5,12 @@ from contextlib import nullcontext
 from functools import wraps
 from typing import Any, ClassVar, NamedTuple
 
+from django import forms
 from django.contrib import admin, messages
 from django.contrib.admin.models import CHANGE, LogEntry
+from django.contrib.auth.views import redirect_to_login
 from django.contrib.contenttypes.models import ContentType
-from django.core.exceptions import PermissionDenied
+from django.core.exceptions import BadRequest, PermissionDenied
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.shortcuts import render
 from django.urls import URLPattern, path, reverse
@@ -23,6 +25,7 @@ from fractor_django.insights.endpoints import VIEW as VIEW
 from fractor_django.insights.endpoints import outside_transactions
 from fractor_django.middleware.tenancy import tenancy
 from fractor_django.store.backends.connect import database
+from fractor_django.store.items.replay import Replayed
 
 from .once import FIELD, acts_once
 
@@ -76,7 +79,7 @@ class Section(admin.ModelAdmin):  # type: ignore[type-arg]
             "section": self.opts,
             "tabs": [tab.opts for tab in admins if isinstance(tab, Section)],
             "title": title,
-            "here": request.get_full_path() if request.method == "GET" else "",
+            "here": _here(request),
             # Showing messages uses them up, and a refresh in the background would lose them.
             "refreshing": "X-Fractor-Refresh" in request.headers,
             **facts,
@@ -84,34 +87,30 @@ class Section(admin.ModelAdmin):  # type: ignore[type-arg]
         return render(request, f"fractor_django/{template}.html", context)
 
     def confirmation(
-        self, request: HttpRequest, title: str, warning: str, back: str = "", **facts: Any
+        self, request: HttpRequest, title: str, said: list[str], back: str = "", **facts: Any
     ) -> HttpResponse:
-        """Render a page that asks before work is destroyed. It posts again, with `confirmed`."""
+        """Render a question. It posts the form again, with its `token` as `confirmed`."""
         repeated = [
             (name, value)
             for name, values in request.POST.lists()
             for value in values
             if name not in ("csrfmiddlewaretoken", FIELD)
         ]
-        facts.update(warning=warning, back=self.origin(request, back), repeated=repeated)
+        facts.update(said=said, back=self.origin(request, back), repeated=repeated)
         return self.page(request, "confirm", title, **facts)
 
-    def cancel_row(
-        self, request: HttpRequest, row: Any, back: str, warning: str, verb: str
-    ) -> HttpResponse:
-        """Cancel a run or a work item, once the user has confirmed it."""
-        if "confirmed" not in request.POST:
-            title = _("Cancel %s?") % row
-            return self.confirmation(request, title, warning, back, verb=verb, can_kill=True)
-        if not row.cancel(kill="kill" in request.POST):
-            return self.refused(request, _("%s has ended already.") % row, back)
-        return self.done(request, (row.pk, row), _("Cancelled %s.") % row, back)
-
     def replay_letters(
-        self, request: HttpRequest, letters: Any, subject: Subject, if_none: str, back: str = ""
+        self,
+        request: HttpRequest,
+        batches: list[Any],
+        subject: Subject,
+        if_none: str,
+        back: str = "",
     ) -> HttpResponse:
-        """Replay dead letters. Say how many were and why others were not, or else `if_none`."""
-        replayed = replay_what_can_be(letters)
+        """Replay querysets of letters. Say how many were and why others were not, or `if_none`."""
+        replayed = Replayed()
+        for letters in batches:
+            replayed += replay_what_can_be(as_shown(request, letters))
         if not (count := replayed.count):
             return self.refused(request, replayed.why_not() or if_none, back)
         what = ngettext("Replayed %d dead letter.", "Replayed %d dead letters.", count) % count
@@ -142,9 +141,8 @@ class Section(admin.ModelAdmin):  # type: ignore[type-arg]
 
     def origin(self, request: HttpRequest, default: str) -> str:
         """The page that an action was sent from, or else `default`, or else the section's list."""
-        given = request.POST.get("next", "")
-        safe = given.startswith("/") and url_has_allowed_host_and_scheme(given, None)
-        return given if safe else default or self.url(f"{self.opts.model_name}_changelist")
+        own_list = self.url(f"{self.opts.model_name}_changelist")
+        return _local(request.POST.get("next")) or default or own_list
 
     def _guarded(self, route: Route) -> Callable[..., HttpResponse]:
         method = getattr(self, route.name)
@@ -163,4 +161,46 @@ class Section(admin.ModelAdmin):  # type: ignore[type-arg]
             return response
 
         allowed = require_POST if route.permission else require_safe
-        return outside_transactions(self.admin_site.admin_view(allowed(view)))
+        guarded = self.admin_site.admin_view(allowed(view))
+
+        @sensitive_post_parameters()
+        @wraps(guarded)
+        def signed_in(request: HttpRequest, **arguments: Any) -> HttpResponse:
+            if request.method != "POST" or self.admin_site.has_permission(request):
+                return guarded(request, **arguments)
+            # The admin would return to the action's own address, which has no page.
+            messages.warning(request, _("You were signed out, so nothing was done."))
+            login = reverse("admin:login", current_app=self.admin_site.name)
+            return redirect_to_login(self.origin(request, ""), login)
+
+        return outside_transactions(signed_in)
+
+
+def as_shown(request: HttpRequest, letters: Any) -> Any:
+    """Those of the letters that were dead when the page or the question was read."""
+    shown_at = request.POST.get("confirmed", "yes")
+    if shown_at == "yes":
+        return letters
+    return letters.filter(finished_at__lte=valid(forms.FloatField(), shown_at))
+
+
+def valid(field: forms.Field, text: Any) -> Any:
+    """A posted value that no user types, cleaned by `field`."""
+    try:
+        return field.clean(text)
+    except forms.ValidationError as error:
+        raise BadRequest(error.messages[0]) from None
+
+
+def _here(request: HttpRequest) -> str:
+    """Where a page's actions return to: the page itself, unless it was opened with `next`."""
+    if request.method == "POST":
+        return _local(request.POST.get("next"))
+    return _local(request.GET.get("next")) or request.get_full_path()
+
+
+def _local(address: str | None) -> str:
+    is_local = (
+        address and address.startswith("/") and url_has_allowed_host_and_scheme(address, None)
+    )
+    return address if address and is_local else ""

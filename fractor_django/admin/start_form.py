@@ -1,12 +1,14 @@
 """A form built from a workflow's typed arguments."""
 
 import json
+from collections.abc import Iterator
+from contextlib import suppress
 from datetime import date, datetime
 from decimal import Decimal
 from enum import Enum
 from pathlib import PurePath
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
 from uuid import UUID
 
 from django import forms
@@ -16,11 +18,11 @@ from fractor_django import PayloadError
 from fractor_django.core.serialization.codec import codec_for
 from fractor_django.core.serialization.dumping import to_json
 from fractor_django.core.serialization.entry import field_types, is_secret_text, is_url
-from fractor_django.core.serialization.mismatch import type_name
 from fractor_django.workflow.arguments import Argument, arguments_of
 
-from .correction import typed
-from .values import is_secret, shown
+from .masking import Secrets
+from .secret_keys import sounds_secret
+from .typed_input import checked_json, typed
 
 _PLAIN: dict[Any, tuple[type[forms.Field], str]] = {
     str: (forms.CharField, "text"),
@@ -31,27 +33,54 @@ _PLAIN: dict[Any, tuple[type[forms.Field], str]] = {
     datetime: (forms.DateTimeField, "datetime-local"),
     UUID: (forms.UUIDField, "text"),
 }
+_EMPTY = {str: '""', dict: "{}"} | dict.fromkeys((list, set, frozenset), "[]")
+# Ends the name of the field that says what a blank argument means. No argument's name has a dash.
+_BLANK = "-blank"
 
 
 class _Lines(forms.CharField):
+    """A list of texts: one a line, or as JSON. Its value is JSON, unless nothing was typed."""
+
     def to_python(self, value: Any) -> Any:
-        return [line.strip() for line in (value or "").splitlines() if line.strip()]
+        with suppress(ValueError, RecursionError):
+            listed = json.loads(value or "")
+            if isinstance(listed, list) and all(isinstance(each, str) for each in listed):
+                return value
+        lines = [line.strip() for line in (value or "").splitlines() if line.strip()]
+        return json.dumps(lines) if value else ""
 
 
 class _Json(forms.CharField):
     """A field whose text is JSON already."""
 
+    def to_python(self, value: Any) -> Any:
+        return checked_json(value) if value else ""
+
+
+class Entry(NamedTuple):
+    """An argument as the page lays it out. `blank` chooses what its empty field stands for."""
+
+    field: forms.BoundField
+    blank: forms.BoundField | None
+    required: bool
+
 
 class StartForm(forms.Form):
-    """The form that starts a run. Empty fields take defaults. Once valid, it has an `instance`."""
+    """The form that starts a run. Once valid, it has an `instance` of the workflow."""
 
     def __init__(self, workflow: type, data: Any = None) -> None:
         # The prefix keeps an argument's name from clashing with a field that the page posts.
         super().__init__(data, prefix="argument", label_suffix="")
-        self._workflow = workflow
+        self._workflow, self._arguments = workflow, arguments_of(workflow)
         self.instance: Any = None
-        for name, argument in arguments_of(workflow).items():
-            self.fields[name] = _field(argument)
+        for name, argument in self._arguments.items():
+            self.fields.update(_fields(name, argument))
+
+    def entries(self) -> Iterator[Entry]:
+        """The fields, by argument."""
+        for name, argument in self._arguments.items():
+            blank = self[name + _BLANK] if name + _BLANK in self.fields else None
+            yield Entry(self[name], blank, _needs_a_value(argument))
 
     def full_clean(self) -> None:
         super().full_clean()
@@ -62,61 +91,99 @@ class StartForm(forms.Form):
             # The page may have been opened before a deploy that renamed the argument.
             facts = {"workflow": self._workflow.__name__, "name": name}
             self.add_error(None, _("%(workflow)s has no argument “%(name)s”.") % facts)
+        texts = {name: text for name in self._arguments if (text := self._json_of(name))}
+        secrets = Secrets(*(f"{{{json.dumps(name)}: {text}}}" for name, text in texts.items()))
         values: dict[str, Any] = {}
-        for name, value in list(self.cleaned_data.items()):
-            argument, field = arguments_of(self._workflow)[name], self.fields[name]
-            if value in field.empty_values:
-                if argument.required:
-                    values[name] = None
-                continue
-            is_json = isinstance(field, _Json | forms.ChoiceField)
-            text = value if is_json else to_json(value).decode()
+        for name, text in texts.items():
             try:
-                values[name] = typed(codec_for(argument.annotation), text, _("This"))
+                values[name] = typed(codec_for(self._arguments[name].annotation), text, secrets)
             except forms.ValidationError as error:
                 self.add_error(name, error)
         if not self.errors:
             try:
                 self.instance = self._workflow(**values)
             except PayloadError as error:
-                self.add_error(None, str(error))
+                self.add_error(None, secrets.text(str(error)))
+
+    def _json_of(self, name: str) -> str | None:
+        """The JSON that was chosen for an argument. `None` stands for its default, or an error."""
+        if name not in self.cleaned_data:
+            return None
+        value, field, argument = self.cleaned_data[name], self.fields[name], self._arguments[name]
+        if value not in field.empty_values:
+            is_json = isinstance(field, _Json | _Lines | forms.ChoiceField)
+            return value if is_json else to_json(value).decode()
+        if meant := self.cleaned_data.get(name + _BLANK):
+            return str(meant)
+        if _needs_a_value(argument):
+            self.add_error(name, field.error_messages["required"])
+            return None
+        return "null" if argument.required else None
 
 
-def _field(argument: Argument) -> forms.Field:
+def _needs_a_value(argument: Argument) -> bool:
+    return argument.required and not _bare(argument.annotation)[1]
+
+
+def _fields(name: str, argument: Argument) -> dict[str, forms.Field]:
+    """An argument's field, and another for what blank means where that could be several things."""
     kind, optional = _bare(argument.annotation)
-    field, hint = _field_for(kind)
-    field.label, field.required = argument.name, argument.required and not optional
-    if is_secret_text(kind):
-        field = forms.CharField(label=field.label, required=field.required, strip=False)
-        hint = ""
-    if is_secret_text(kind) or (is_secret(argument.name) and kind is str):
-        field.widget = forms.PasswordInput({"autocomplete": "off"})
-    hints = [type_name(argument.annotation), hint]
-    if not argument.required and not is_secret(argument.name):
-        default = codec_for(argument.annotation).encode(argument.default())
-        if isinstance(field, forms.ChoiceField):
-            field.initial = json.dumps(json.loads(default))
-        else:
-            hints.append(_("default: %s") % shown(default, indent=None))
-    field.help_text = " · ".join(filter(None, hints))
-    return field
+    default = (
+        None if argument.required else codec_for(argument.annotation).encode(argument.default())
+    )
+    secret = is_secret_text(kind) or sounds_secret(name)
+    choices = [(json.dumps(value), label) for value, label in _choices(kind)]
+    # The first meaning is posted as nothing. Each other one is posted as its JSON.
+    if default is None:
+        meanings = [("", _("None") if optional else "—")]
+    else:
+        labels = dict([*choices, ("null", _("None"))])
+        text = labels.get(json.dumps(json.loads(default))) or Secrets().shown(default, None)
+        meanings = [("", _("The default") if secret else _("The default: %s") % text)]
+        meanings += [("null", _("None"))] if optional and default != "null" else []
+    if choices:
+        return {name: forms.ChoiceField(label=name, required=False, choices=meanings + choices)}
+    empty = _EMPTY.get(get_origin(kind) or kind)
+    meanings += [(empty, _("Empty: %s") % empty)] if empty and empty != default else []
+    field = _field_for(kind, secret)
+    field.label, field.required = name, False
+    if len(meanings) == 1:
+        if not _needs_a_value(argument):
+            field.help_text += f" · {_('If left blank')}: {meanings[0][1]}"
+        return {name: field}
+    blank = forms.ChoiceField(label=_("If left blank"), required=False, choices=meanings)
+    return {name: field, name + _BLANK: blank}
 
 
-def _field_for(kind: Any) -> tuple[forms.Field, str]:
-    if choices := _choices(kind):
-        pairs = [(json.dumps(value), label) for value, label in choices]
-        return forms.ChoiceField(choices=[("", "—"), *pairs]), ""
-    if _is_text(kind) or kind in _PLAIN:
-        make, input_type = _PLAIN.get(kind, _PLAIN[str])
-        field = make()
+def _field_for(kind: Any, secret: bool) -> forms.Field:
+    if is_secret_text(kind) or (secret and kind is str):
+        hidden = forms.PasswordInput({"autocomplete": "off"})
+        return forms.CharField(strip=False, widget=hidden, help_text=_("secret text"))
+    if _is_text(kind):
+        return forms.CharField(strip=kind is not str, help_text=_("text"))
+    if kind in _PLAIN:
+        make, input_type = _PLAIN[kind]
+        words = {int: _("a whole number"), date: _("a date"), datetime: _("a date and time")}
+        field = make(help_text=words.get(kind, "UUID" if kind is UUID else _("a number")))
         field.widget.input_type = input_type
-        return field, ""
+        return field
     box = forms.Textarea({"rows": 3, "spellcheck": "false"})
     if get_origin(kind) is list and any(map(_is_text, get_args(kind))):
-        return _Lines(widget=box), _("one a line")
+        return _Lines(widget=box, help_text=_("a list, one a line"))
     if names := field_types(kind):
         box.attrs["placeholder"] = json.dumps(dict.fromkeys(names, "..."))
-    return _Json(widget=box), _("as JSON")
+    return _Json(widget=box, help_text=_("%s, as JSON") % _short_name(kind))
+
+
+def _short_name(kind: Any) -> str:
+    """A type as its author wrote it, without the modules."""
+    if parts := get_args(kind):
+        names = [_short_name(part) for part in parts]
+        union = get_origin(kind) in (Union, UnionType)
+        return (
+            " | ".join(names) if union else f"{_short_name(get_origin(kind))}[{', '.join(names)}]"
+        )
+    return "None" if kind is NoneType else str(getattr(kind, "__name__", kind))
 
 
 def _choices(kind: Any) -> list[tuple[Any, str]]:

@@ -1,10 +1,11 @@
 """The dashboard's Workflows section: the registered workflows, and starting a run of one."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from statistics import median
 from typing import Any
 
-from django.http import Http404, HttpRequest, HttpResponse
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.utils.translation import gettext as _
 
 from fractor_django.api.placement import DEFAULT_QUEUE
@@ -18,7 +19,7 @@ from fractor_django.store.reads import dashboard
 from fractor_django.workflow.definition import Definition
 
 from .diagram import Diagram
-from .runs import listed_runs
+from .run_rows import add_waits, light_runs, listed_runs
 from .section import START, Route, Section
 from .start_form import StartForm
 
@@ -31,7 +32,8 @@ class WorkflowSection(Section):
     routes = [Route("start/<path:name>/", "start", START), Route("show/<path:name>/", "show")]
 
     def changelist(self, request: HttpRequest) -> HttpResponse:
-        workflows = _summaries(sorted(registry.workflows))
+        workflows = _summaries(sorted(registry.workflows), light_runs)
+        add_waits([each["runs"][0] for each in workflows if each["runs"]])
         return self.page(request, "workflows", _("Workflows"), workflows=workflows)
 
     def show(self, request: HttpRequest, name: str, form: StartForm | None = None) -> HttpResponse:
@@ -42,7 +44,7 @@ class WorkflowSection(Section):
             request,
             "workflow",
             name,
-            workflow=_summaries([name])[0],
+            workflow=_summaries([name], listed_runs)[0],
             diagram=Diagram(definition.graph.text),
             jobs=job_metrics(Window.last(DAY), [f"{name}.{job}" for job in definition.specs]),
             form=form or StartForm(definition.cls),
@@ -53,8 +55,8 @@ class WorkflowSection(Section):
         if not form.is_valid():
             return self.show(request, name, form)
         run = form.instance.enqueue()
-        back = self.url("workflowrun_change", run.pk)
-        return self.done(request, (run.pk, run), _("Started %s.") % run, back)
+        self.done(request, (run.pk, run), _("Started %s.") % run)
+        return HttpResponseRedirect(self.url("workflowrun_change", run.pk))
 
 
 def _definition(name: str) -> Definition:
@@ -63,9 +65,9 @@ def _definition(name: str) -> Definition:
     return registry.workflows[name]
 
 
-def _summaries(names: list[str]) -> list[dict[str, Any]]:
+def _summaries(names: list[str], load: Callable[[Any], list[Any]]) -> list[dict[str, Any]]:
     ids, runs = dashboard.newest_runs(database(), names, RECENT), defaultdict(list)
-    for run in listed_runs(WorkflowRun.objects.filter(id__in=ids).order_by("-id")):
+    for run in load(WorkflowRun.objects.filter(id__in=ids).order_by("-id")):
         runs[run.name].append(run)
     return [_summary(name, runs[name]) for name in names]
 

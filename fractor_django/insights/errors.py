@@ -17,6 +17,8 @@ from .periods import Window
 
 #: How many dead letters are read to count those of the groups, shared out among their jobs.
 DEAD_SAMPLE = 2000
+#: Where a job has more: how many failures are read in their place, shared out among its groups.
+FAILURE_SAMPLE = 4000
 
 _URGENCY: list[str] = list(Severity)
 
@@ -148,3 +150,11 @@ def _add_dead_counts(groups: list[Group]) -> None:
         by_group[fingerprint] += count
     for group in groups:
         group.dead, group.dead_capped = by_group[group.fingerprint], by_name[group.name] == most
+    if capped := {group.fingerprint: group for group in groups if group.dead_capped}:
+        most = FAILURE_SAMPLE // len(capped)
+        found = {
+            key: rest for key, *rest in dashboard.dead_among_failures(database(), [*capped], most)
+        }
+        for fingerprint, group in capped.items():
+            read, dead = found.get(fingerprint, (0, 0))
+            group.dead, group.dead_capped = max(group.dead, dead), read == most

@@ -1,7 +1,9 @@
 """The queues and the supervisors, as they are now."""
 
+import json
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 
 from fractor_django.api.queue import all_names, paused_names
 from fractor_django.conf import QueueSettings, config
@@ -11,7 +13,7 @@ from fractor_django.store.backends.connect import database
 from fractor_django.store.items import snoozes
 from fractor_django.store.queues import backlogs
 from fractor_django.store.reads import dashboard
-from fractor_django.store.supervisors import is_alive_here
+from fractor_django.store.supervisors import is_alive_here, seconds_since_pulse
 
 COUNT_CAP = 10_000
 _REMEMBERED_SECONDS = 900
@@ -25,13 +27,24 @@ class SupervisorSummary:
     silence: float
     running: Counter[str]
 
-    @property
+    @cached_property
+    def gone(self) -> bool:
+        """Whether its process is known to have ended, which its own host sees at once."""
+        return is_alive_here(database(), self.state.host, self.state.lock_path) is False
+
+    @cached_property
     def live(self) -> bool:
-        """Whether it is alive. On SQLite, where writes delay heartbeats, its file lock counts."""
-        if self.silence <= self.state.lease:
-            return True
+        """Whether it has shown life within its lease. On SQLite, writes delay its heartbeats."""
         db, state = database(), self.state
-        return not db.shared and bool(is_alive_here(db, state.host, state.lock_path))
+        return not self.gone and (
+            self.silence <= state.lease
+            or seconds_since_pulse(db, state.host, state.lock_path) <= state.lease
+        )
+
+    @cached_property
+    def names(self) -> set[str]:
+        """The stored names whose code it has."""
+        return set(json.loads(self.state.names_json))
 
     @property
     def busiest(self) -> list[tuple[str, int]]:
@@ -74,6 +87,8 @@ class SystemStatus:
     queues: list[QueueSummary]
     supervisors: list[SupervisorSummary]
     snoozed: list[snoozes.Snooze]
+    #: An item for each reason why a queue's work is not ready.
+    waiters: list[dashboard.Waiter]
 
 
 def system_status(count_cap: int | None = COUNT_CAP) -> SystemStatus:
@@ -83,8 +98,10 @@ def system_status(count_cap: int | None = COUNT_CAP) -> SystemStatus:
         now, paused = db.now(), paused_names()
         by_queue = backlogs(db, [*{*all_names(), *_lately_used(now)}], count_cap)
         overdue, claims = dashboard.overdue_queues(db), dashboard.running(db)
-        snoozed = snoozes.longest(db)
-        supervisors = _supervisors(now)
+        snoozed, waiters = snoozes.longest(db), dashboard.waiters(db, list(by_queue))
+        supervisors = supervisors_by_id(now)
+    # Only a supervisor lets work through a limit, as it makes delayed work ready.
+    overdue.update(each.queue for each in waiters if each.limited)
     running: Counter[str] = Counter()
     worked_on = set()
     for supervisor_id, queue, name, count in claims:
@@ -108,18 +125,19 @@ def system_status(count_cap: int | None = COUNT_CAP) -> SystemStatus:
         queues.append(
             QueueSummary(name, settings, name in paused, unattended, running[name], **counts)
         )
-    return SystemStatus(queues, list(supervisors.values()), snoozed)
+    return SystemStatus(queues, list(supervisors.values()), snoozed, waiters)
 
 
 def is_served(queue: str) -> bool:
     """Whether any live supervisor would take work on `queue`."""
-    return any(each.serves(queue) for each in _supervisors(database().now()).values())
+    return any(each.serves(queue) for each in supervisors_by_id(database().now()).values())
 
 
-def _supervisors(now: float) -> dict[int, SupervisorSummary]:
+def supervisors_by_id(now: float) -> dict[int, SupervisorSummary]:
+    """Every registered supervisor, live or not."""
     return {
         row.pk: SupervisorSummary(row, max(0, now - row.heartbeat_at.timestamp()), Counter())
-        for row in SupervisorState.objects.defer("names_json").order_by("host", "pid")
+        for row in SupervisorState.objects.order_by("host", "pid")
     }
 
 

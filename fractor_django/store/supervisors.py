@@ -1,12 +1,15 @@
 """The register of supervisors, with the claims that each one has and the work left for it."""
 
+import fcntl
 import socket
+import time
 from collections.abc import Collection
+from contextlib import suppress
+from math import inf
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
-from filelock import FileLock, Timeout
 
 from fractor_django.models import blocked
 
@@ -60,21 +63,36 @@ def peers(db: Database) -> list[Peer]:
 
 def is_alive_here(db: Database, host: str, lock_path: str) -> bool | None:
     """Whether a supervisor still holds its file lock; `None` where this host cannot tell."""
-    path = Path(lock_path)
-    if not db.shared:
-        # Whoever shares the database's file shares its folder, though maybe by another path.
-        path = db.lock_directory / path.name
-    elif host != socket.gethostname():
+    if (path := _lock_file(db, host, lock_path)) is None:
         return None
-    if not path.is_file():
-        return None if db.shared else False
     try:
-        with FileLock(path, blocking=False):
-            return False
-    except Timeout:
+        # A shared lock on a file that is only read: two that ask at once do not see each other.
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
         return True
+    except FileNotFoundError:
+        return None if db.shared else False
     except OSError:
         return None
+    return False
+
+
+def seconds_since_pulse(db: Database, host: str, lock_path: str) -> float:
+    """How long ago a supervisor touched its lock file, as it does on SQLite."""
+    path = None if db.shared else _lock_file(db, host, lock_path)
+    with suppress(OSError):
+        return time.time() - path.stat().st_mtime if path else inf
+    return inf
+
+
+def _lock_file(db: Database, host: str, lock_path: str) -> Path | None:
+    if not lock_path:
+        return None
+    if not db.shared:
+        # Whoever shares the database's file shares its folder, though maybe by another path.
+        return db.lock_directory / Path(lock_path).name
+    return Path(lock_path) if host == socket.gethostname() else None
 
 
 def remove(db: Database, supervisor_id: int, only_if_overdue: bool = False) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 from django import template
 from django.template.defaultfilters import date
 from django.utils import timezone
-from django.utils.html import format_html
+from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 from django.utils.translation import gettext as _
 
@@ -46,11 +46,15 @@ def badge(value: str) -> SafeString:
 
 
 @register.simple_tag
-def state_badge(state: str, stale: bool) -> SafeString:
-    """The state of a run or a job, and beside it whether that is stale."""
-    if not stale:
-        return badge(state)
-    return format_html('{} <span class="fr-badge is-warning">{}</span>', badge(state), _("stale"))
+def state_badge(state: str, stale: bool = False, held: str = "") -> SafeString:
+    """The state of a run, a job or an item, and beside it whether that is stale.
+
+    `held` says what holds it up. It replaces "running", which would hide that nothing is.
+    """
+    warnings = [word for word in (held, stale and _("stale")) if word]
+    badges = [] if held and state == "running" else [badge(state)]
+    badges += [format_html('<span class="fr-badge is-warning">{}</span>', w) for w in warnings]
+    return format_html_join(" ", "{}", ([each] for each in badges))
 
 
 @register.simple_tag

@@ -3,6 +3,7 @@ from django.contrib.auth.models import Permission, User
 from django.test import Client
 
 from fractor_django import Queue
+from tests.browser import browser, page, site  # noqa: F401
 from tests.integration.admin.pages import dead_letters
 from tests.sample.workers.basic import Echo, Raise
 from tests.sample.workflows.basic import Pipeline
@@ -28,7 +29,11 @@ def scene(db):
     finished = Pipeline(account="a", sizes=[7]).enqueue()
     [letter] = dead_letters(Raise, "value")
     Queue("resting").pause()
+    stopping = Pipeline(account="c", sizes=[1]).enqueue()
+    stopping.items.update(state="running", supervisor_id=0)
+    stopping.cancel()
     return {
+        "stopping": stopping,
         "letter": letter,
         "finished": finished,
         "pending": Pipeline(account="b", sizes=[1]).enqueue(),

@@ -1,8 +1,12 @@
 """Finds and reads the dashboard's pages, and makes dead letters for them to show."""
 
-from django.urls import reverse
+from html import unescape
 
-from fractor_django.models import DeadLetter
+from django.db.models import F
+from django.urls import reverse
+from django.utils.html import strip_tags
+
+from fractor_django.models import DeadLetter, Failure, JobRun, WorkflowRun, WorkItem
 from fractor_django.testing import drain
 
 
@@ -13,6 +17,11 @@ def url(name, *arguments):
 def text_of(response):
     assert response.status_code == 200
     return response.content.decode()
+
+
+def words_of(response):
+    """The text of a page, without its tags."""
+    return " ".join(unescape(strip_tags(text_of(response))).split())
 
 
 def dead_letters(worker, *inputs):
@@ -31,5 +40,15 @@ def pages(scene):
         url("workitem_change", scene["later"].pk),
         url("workflowrun_change", scene["finished"].pk),
         url("workflowrun_change", scene["pending"].pk),
+        url("workflowrun_change", scene["stopping"].pk),
         url("workflowdefinition_show", "sample.Pipeline"),
     ]
+
+
+def age(seconds):
+    """Move all that has happened to items, jobs and runs so far into the past."""
+    for model, names in (
+        (Failure, ["created_at"]),
+        *((model, ["started_at", "finished_at"]) for model in (WorkItem, JobRun, WorkflowRun)),
+    ):
+        model.objects.update(**{name: F(name) - seconds for name in names})

@@ -61,7 +61,7 @@ def test_a_runs_secret_stays_masked_as_a_jobs_whole_input(admin_client, own_regi
     assert WorkItem.objects.get(revision=1).input == "hunter-d"
 
 
-def test_a_search_does_not_look_into_an_input_that_has_a_secret(letter, admin_client):
+def test_a_search_does_not_find_a_masked_value(letter, admin_client):
     plain = Echo.enqueue({"trade": "hunter"})
     response = admin_client.get(url("workitem_changelist"), {"q": "hunter"})
     assert response.context["paging"].ids == [plain.pk]
@@ -98,3 +98,14 @@ def test_a_job_with_no_input_of_its_own_offers_no_correction(admin_client):
     assert "It stores no input" in text_of(admin_client.get(url("deadletter_change", letter.pk)))
     correct(admin_client, letter, "1")
     assert DeadLetter.objects.get().replays == 0
+
+
+def test_the_main_button_replays_an_edit_and_corrects_nothing_otherwise(letter, admin_client):
+    value, address = on_show(admin_client, letter), url("deadletter_correct", letter.pk)
+    for edit, revision in (({}, 0), ({"amount": 5}, 1)):
+        data = {"input": json.dumps(value | edit), "revision": 0, "if_edited": ""}
+        admin_client.post(address, data)
+        letter.refresh_from_db()
+        assert (letter.state, letter.revision) == ("ready", revision)
+        drain()
+    assert letter.wait(0).result == ["a:hunter-a", "b:hunter-b"]

@@ -1,6 +1,6 @@
 from html import unescape
 
-from fractor_django.admin.values import MASK
+from fractor_django.admin.masking import MASK
 from fractor_django.models import DeadLetter
 from fractor_django.testing import drain
 from tests.integration.admin.pages import dead_letters, text_of, url
@@ -53,11 +53,11 @@ def test_a_very_short_value_is_left_in_an_error(admin_client):
     assert "/?passengers=2" in text_of(admin_client.get(url("deadletter_change", letter.pk)))
 
 
-def test_a_search_does_not_look_into_an_error_that_may_quote_a_secret(admin_client):
+def test_a_search_finds_an_error_but_not_the_secret_that_it_quotes(admin_client):
     SignIn(token="hunter").enqueue()
-    _, plain = dead_letters(Blurt, {"token": "hunter"}, {"trade": "hunter"})
-    for text in ("hunt", "refused"):
+    hidden, plain = dead_letters(Blurt, {"token": "hunter"}, {"trade": "hunter"})
+    for text, ids in (("hunt", [plain.pk]), ("refused", [plain.pk, hidden.pk])):
         response = admin_client.get(url("deadletter_changelist"), {"q": text})
-        assert response.context["paging"].ids == [plain.pk]
-    admin_client.post(url("deadletter_replay") + "?q=hunt", {"all": ""})
+        assert response.context["paging"].ids == ids
+    admin_client.post(url("deadletter_replay") + "?q=hunt", {"all": "", "confirmed": "yes"})
     assert DeadLetter.objects.count() == 2

@@ -1,17 +1,19 @@
 import pytest
 
-from fractor_django.admin import browsing
+from fractor_django.admin import browsing, search, unexpanded
 from fractor_django.models import DeadLetter, WorkItem
 from fractor_django.testing import drain
 from tests.integration.admin.pages import dead_letters, text_of, url
 from tests.sample.workers.basic import Double, Echo, Raise
 from tests.sample.workflows.basic import Pipeline
+from tests.sample.workflows.dashboard import Wide
 
 
 @pytest.fixture
 def short_pages(monkeypatch):
     monkeypatch.setattr(browsing, "PAGE", 2)
     monkeypatch.setattr(browsing, "SCAN_LIMIT", 5)
+    monkeypatch.setattr(browsing, "FILTER_LIMIT", 12)
 
 
 def walk(client, section="workitem", **query):
@@ -37,10 +39,61 @@ def test_a_bounded_search_says_so_and_goes_on_to_every_match(admin_client, short
     assert found(admin_client) == [item.pk for item in reversed(items)]
 
 
-def test_ready_items_are_listed_as_they_will_run_up_to_the_bound(admin_client, short_pages):
+def test_ready_items_are_listed_as_they_will_run_to_the_end(admin_client, short_pages):
     items = [Echo.enqueue(n, priority=4 - n // 2) for n in range(7)]
-    assert found(admin_client, state="ready") == [items[n].pk for n in (6, 4, 5, 2, 3)]
-    assert walk(admin_client, state="ready")[-1].bounded
+    assert found(admin_client, state="ready") == [items[n].pk for n in (6, 4, 5, 2, 3, 0, 1)]
+
+
+@pytest.mark.parametrize("state", ["", "ready"])
+def test_filters_come_before_the_searchs_bound_and_both_go_on(admin_client, short_pages, state):
+    wanted = [3, 4, 5, 11, 12, 26]
+    items = [(Double if n in (*wanted, 6) else Echo).enqueue(700 + (n == 6)) for n in range(30)]
+    query = {"name": "Double", "q": "700", "state": state}
+    assert sorted(found(admin_client, **query)) == [items[n].pk for n in wanted]
+    # Only the filter's own bound cuts a page short, as few rows pass it.
+    assert {paging.scanned for paging in walk(admin_client, **query)} == {0, 12}
+
+
+def test_any_text_that_a_page_shows_is_found(admin_client):
+    given = {"email": "Émile@example.com", "token": "hunter", "number": 3456, "said": 'a "b"'}
+    item, large = Echo.enqueue(given, unique_key="order 9"), Echo.enqueue(["x" * 3000, "late"])
+    doubled, run = Double.enqueue(40404), Pipeline(account="Zoë", sizes=[]).enqueue()
+    [letter] = dead_letters(Raise, "business")
+    for section, texts, expected in [
+        ("workitem", ["émile@", '"number": 3456', '"number":3456', 'a "b"', r"a \"b"], [item]),
+        ("workitem", [f'"token": "{"*" * 20}", "number"', "ORDER 9", str(item)], [item]),
+        ("workitem", ["late", '"late"]'], [large]),
+        ("workitem", ["80808", "Double"], [doubled]),
+        ("workitem", ["hunter", '"token": "h', "3456 number"], []),
+        ("deadletter", ["BusinessError", "BusinessError: no stock", '"sku": 7'], [letter]),
+        ("workflowrun", ["ZOË", '"account": "Zo', f"#{run.pk}", "Pipeline"], [run]),
+    ]:
+        for text in texts:
+            assert found(admin_client, section, q=text) == [each.pk for each in expected], text
+    assert found(admin_client, name="Double") == [doubled.pk]
+    assert found(admin_client, "workflowrun", name="Pipeline") == [run.pk]
+
+
+def test_a_search_of_long_values_stops_early_and_goes_on(admin_client, monkeypatch):
+    monkeypatch.setattr(search, "LONG_TEXT", 1)
+    items = [Echo.enqueue(["x" * 3000 * (n % 2), f"n{n % 3}"]) for n in range(45)]
+    assert found(admin_client, q="n0") == [item.pk for item in reversed(items[::3])]
+    assert len(walk(admin_client, q="n0")) == 3
+
+
+def test_elements_that_are_not_items_yet_are_announced_and_searched(
+    admin_client, stepper, short_pages, monkeypatch
+):
+    monkeypatch.setattr(unexpanded, "_PAGES", 1)
+    run = Wide(size=3100).enqueue()
+    stepper.execute(stepper.claim())
+    query, values = {"run": run.pk, "name": "Wide", "q": "099", "element": 0}, []
+    while query["element"] is not None:
+        response = admin_client.get(url("workitem_changelist"), query)
+        assert "2,100 elements of maps are not work items yet" in text_of(response)
+        values += [row.value for row in response.context["elements"].rows]
+        query["element"] = response.context["elements"].next_cursor
+    assert values == ["1099", "2099", "3099"]
 
 
 def test_each_filter_picks_its_items(admin_client):
@@ -68,7 +121,9 @@ def test_each_filter_picks_its_items(admin_client):
 
 def test_replaying_all_that_matches_goes_past_the_page_and_the_bound(admin_client, short_pages):
     dead_letters(Raise, *["business"] * 7, "value")
-    admin_client.post(url("deadletter_replay") + "?error_code=stock", {"all": ""})
+    admin_client.post(
+        url("deadletter_replay") + "?error_code=stock", {"all": "", "confirmed": "yes"}
+    )
     assert WorkItem.objects.filter(state="ready").count() == 7
     assert [letter.input for letter in DeadLetter.objects.all()] == ["value"]
 

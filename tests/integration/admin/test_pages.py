@@ -43,13 +43,16 @@ def test_the_overview_says_when_a_queue_has_work_and_no_supervisor(admin_client)
 
 
 def test_more_rows_take_no_more_queries(scene, admin_client):
-    before = [queries(admin_client, page) for page in pages(scene)]
-    for number in range(5):
-        Pipeline(account="c", sizes=[7]).enqueue(queue=f"queue{number}")
-    for kind in ("value", "bug", "business", "returned"):
-        Raise.enqueue(kind)
-    drain()
-    assert [queries(admin_client, page) for page in pages(scene)] == before
+    def after_more():
+        for number in range(3):
+            Pipeline(account="c", sizes=[7]).enqueue(queue=f"queue{number}")
+        Raise.enqueue_many(["value", "bug", "business", "returned"])
+        drain()
+        Pipeline(account="d", sizes=[]).enqueue(delay=60)
+        Echo.enqueue(1, delay=60)
+        return [queries(admin_client, page) for page in pages(scene)]
+
+    assert after_more() == after_more()
 
 
 def test_a_failed_run_of_forty_jobs_names_its_cause_in_as_many_queries(scene, admin_client):

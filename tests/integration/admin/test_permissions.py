@@ -22,6 +22,7 @@ ACTIONS = {
     "workitem_cancel": ("operate_queues", True, lambda s: ([s["later"].pk], YES)),
     "workitem_run_now": ("operate_queues", False, lambda s: ([s["later"].pk], {})),
     "workflowrun_cancel": ("operate_queues", True, lambda s: ([s["pending"].pk], YES)),
+    "workflowrun_kill": ("operate_queues", False, lambda s: ([s["stopping"].pk], {})),
     "workflowrun_replay": ("replay_work", False, lambda s: ([s["finished"].pk], {})),
     "workflowrun_rerun": (
         "replay_work",

@@ -10,7 +10,7 @@ from fractor_django.admin.start_form import StartForm
 from fractor_django.models import WorkflowRun
 from fractor_django.registry import registry
 from tests.integration.admin.pages import text_of, url
-from tests.sample.workflows.dashboard import Address, Shipment, Speed
+from tests.sample.workflows.dashboard import Address, Blanks, Shipment, Speed
 
 pytestmark = pytest.mark.any_database
 
@@ -74,3 +74,37 @@ def test_every_workflow_has_a_page_and_no_default_secret_is_on_it(admin_client):
     for name in registry.workflows:
         html = text_of(admin_client.get(url("workflowdefinition_show", name)))
         assert "Start a run" in html and "default-secret" not in html
+
+
+@pytest.mark.parametrize(
+    ("posted", "changed"),
+    [
+        ({}, {}),
+        ({"flag": "null"}, {"flag": None}),
+        ({"flag": "false"}, {"flag": False}),
+        ({"tags": "[]"}, {"tags": []}),
+        ({"tags": " "}, {"tags": []}),
+        ({"tags": "[x]\nb"}, {"tags": ["[x]", "b"]}),
+        ({"tags-blank": "[]"}, {"tags": []}),
+        ({"note": " "}, {"note": " "}),
+        ({"note-blank": '""'}, {"note": ""}),
+        ({"note-blank": "null"}, {"note": None}),
+        ({"note": "typed", "note-blank": "null"}, {"note": "typed"}),
+        ({"title": "", "title-blank": '""'}, {"title": ""}),
+    ],
+)
+def test_the_default_none_and_empty_can_each_be_chosen(posted, changed):
+    form = StartForm(Blanks, {f"argument-{k}": v for k, v in ({"title": "t"} | posted).items()})
+    assert not form.errors and form.instance == Blanks(**{"title": "t"} | changed)
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("{'town': 1}", "see line 1, column 2. Text and keys go in double quotes"),
+        ('{"town": "Ely", "door": "4"}', "At $.door: It must be a whole number, not text."),
+        ('{"town": "Ely"}', "The key “door” is missing."),
+    ],
+)
+def test_an_error_is_in_the_users_words(admin_client, text, said):
+    assert said in start(admin_client, to=text).context["form"].errors["to"][0]

@@ -39,7 +39,20 @@ def test_a_group_outlives_its_figures_and_says_when_its_dead_count_is_capped(mon
     drain()
     FailureFigure.objects.all().delete()
     group = error_group(Window.last(3600), DeadLetter.objects.first().failure.fingerprint)
-    assert (group.name, group.count, group.dead, group.dead_capped) == ("sample.Raise", 0, 2, True)
+    assert (group.name, group.count, group.dead, group.dead_capped) == ("sample.Raise", 0, 3, False)
+    monkeypatch.setattr(errors, "FAILURE_SAMPLE", 2)
+    group = error_group(Window.last(3600), group.fingerprint)
+    assert (group.dead, group.dead_capped) == (2, True)
+
+
+def test_a_groups_letters_are_counted_behind_newer_ones_of_its_job(monkeypatch):
+    monkeypatch.setattr(errors, "DEAD_SAMPLE", 2)
+    for kind, count in (("value", 4), ("business", 3)):
+        Raise.enqueue_many([kind] * count)
+        drain()
+    DeadLetter.objects.earliest("id").discard()
+    groups = error_summary(Window.last(3600), 9).groups
+    assert [(group.dead, group.dead_capped) for group in groups] == [(3, False), (3, False)]
 
 
 def test_critical_groups_come_first_then_rising_then_frequent():

@@ -2,7 +2,7 @@ import json
 from dataclasses import dataclass
 from urllib.parse import urlencode
 
-from fractor_django import BusinessError, Retry, Worker
+from fractor_django import BusinessError, Limit, Retry, Worker, WorkResult, current_context
 from tests.sample import trace
 
 
@@ -46,3 +46,38 @@ class Outage(Worker):
     def process(self, work):
         if not trace.is_open(work.input):
             raise ConnectionError("the bank is away")
+
+
+@dataclass
+class Card:
+    author: str
+    token: str
+    amount: int
+
+    def __post_init__(self):
+        if self.amount > 100:
+            raise ValueError(f"{self} is over the limit")
+
+
+class Charge(Worker[Card, str]):
+    """Quotes its token in its progress and its result. Fails for a negative amount."""
+
+    def process(self, work):
+        current_context().progress(1, 2, f"charging {work.input.token}")
+        if work.input.amount < 0:
+            raise BusinessError("negative")
+        return f"charged {work.input.amount} to {work.input.token}"
+
+
+class Trickle(Worker):
+    limit = Limit("trickle", rate="5/h")
+
+    def process(self, work):
+        pass
+
+
+class Reject(Worker):
+    """Returns the same error, with its input as the code."""
+
+    def process(self, work):
+        return WorkResult(error="rejected", error_code=work.input)

@@ -1,12 +1,12 @@
 """Workflows for the dashboard's pages: one of forty jobs, and one with many kinds of argument."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
 from enum import Enum
 
-from fractor_django import Workflow, job
+from fractor_django import Retry, Workflow, job
 from tests.sample import trace
 
 
@@ -83,6 +83,7 @@ class Watched(Workflow):
 
     @job(needs=first)
     def middle(self, ctx) -> str:
+        trace.note(self.topic)
         trace.pass_gate(self.topic)
         return "through the gate"
 
@@ -114,3 +115,70 @@ class SignInFor(Workflow):
     """Only its child has the secret."""
 
     child = job(SignIn, input=lambda ctx: SignIn(token="hunter-b"))
+
+
+class Blanks(Workflow):
+    """Has arguments for which a blank field could mean several things."""
+
+    title: str
+    flag: bool | None = True
+    tags: list[str] = field(default_factory=lambda: ["new"])
+    note: str | None = "hello"
+
+    @job
+    def nothing(self, ctx) -> None:
+        pass
+
+
+class Wide(Workflow):
+    """A map of `size` elements, and a job after it."""
+
+    size: int
+
+    @job(each=lambda ctx: range(ctx.arguments.size))
+    def each(self, ctx) -> int:
+        return ctx.each_value
+
+    @job(needs=each)
+    def after(self, ctx) -> None:
+        pass
+
+
+class Payment(Workflow):
+    """Its charge fails until the topic's gate is open, and is retried once after an hour."""
+
+    topic: str
+
+    @job
+    def reserve(self, ctx) -> None:
+        pass
+
+    @job(needs=reserve, retry=Retry(attempts=2, delay=3600, max_delay=3600))
+    def charge(self, ctx) -> None:
+        if not trace.is_open(self.topic):
+            raise ConnectionError("the bank is away")
+        trace.note(self.topic)
+
+    @job(needs=charge)
+    def ship(self, ctx) -> None:
+        pass
+
+
+class Watching(Workflow):
+    """Its child run waits at the topic's gate, and does not heed a cancel."""
+
+    topic: str
+
+    inner = job(Watched, input=lambda ctx: Watched(topic=ctx.arguments.topic))
+
+
+class LongNames(Workflow):
+    """Its jobs' names are long, and differ only near their ends."""
+
+    @job
+    def reconcile_the_quarterly_statements_of_the_subsidiaries_in_europe(self, ctx) -> str:
+        return "x" * 300
+
+    @job
+    def reconcile_the_quarterly_statements_of_the_subsidiaries_in_asia(self, ctx) -> None:
+        raise ValueError("y" * 300)

@@ -1,0 +1,87 @@
+"""What an action will do, or why it cannot be done, as its question tells the user."""
+
+from typing import Any
+
+from django.utils.translation import gettext as _
+
+from fractor_django import ReplayRefused
+from fractor_django.insights.wording import label_of
+from fractor_django.workflow.states import ItemState, JobState, Phase
+
+
+def of_cancelling(item: Any) -> list[str]:
+    """What cancelling one work item does to it, and to the run that it belongs to."""
+    said = [
+        _("It is running. It is asked to stop, and its result is not kept.")
+        if item.state == ItemState.RUNNING
+        else _("It is dropped for good. If it has started meanwhile, it is asked to stop.")
+    ]
+    if item.child_run_id:
+        said.append(_("Its child run #%d is cancelled with it.") % item.child_run_id)
+    if item.job_id:
+        run, job = item.run, item.job.name
+        facts = {"job": job, "run": run}
+        said.append(
+            _(
+                "The job “%(job)s” then cannot succeed, so %(run)s will end as cancelled once its "
+                "other work has finished, unless that fails."
+            )
+            % facts
+        )
+        if later := _in_order(run, run.graph.descendants([job])):
+            said.append(_("These jobs need it, and will not finish: %s.") % later)
+    return said
+
+
+def of_cancelling_run(run: Any) -> list[str]:
+    """What cancelling a run does to it, and to its parent."""
+    said = [
+        _("Its waiting work is dropped, and its child runs are cancelled."),
+        _("What is running is asked to stop."),
+        _("A cancelled run cannot be replayed, only rerun from a job."),
+    ]
+    if run.parent_id:
+        said.append(_("Its parent, run #%d, then cannot succeed.") % run.parent_id)
+    return said
+
+
+def of_rerunning(run: Any, name: str, stopping: bool) -> list[str]:
+    """What rerunning from a job does. Raise `ReplayRefused` if that job would not run."""
+    if not run.finished:
+        facts = {"run": run, "state": label_of(run.state)}
+        raise ReplayRefused(_("%(run)s is still %(state)s. Wait for it or cancel it.") % facts)
+    if stopping:
+        raise ReplayRefused(_("Attempts of %s are still running. Wait, or kill them.") % run)
+    jobs = {job.name: job for job in run.jobs}
+    reset = {name} | run.graph.descendants([name])
+    unstarted = {each for each, job in jobs.items() if job.phase in (Phase.WAITING, Phase.PLANNED)}
+    ended_badly = (JobState.FAILED, JobState.CANCELLED)
+    causes = {each for each, job in jobs.items() if job.state in ended_badly} - reset - unstarted
+    stuck = run.graph.descendants(causes)
+    if name in stuck:
+        cause = next(each for each in jobs if each in causes & set(run.graph.ancestors(name)))
+        raise ReplayRefused(
+            _(
+                "“%(job)s” cannot run: it needs “%(cause)s”, which ended as %(state)s. Replay that "
+                "job's dead letters, or rerun from it."
+            )
+            % {"job": name, "cause": cause, "state": label_of(jobs[cause].state)}
+        )
+    sentences = {
+        _("These jobs lose their outputs and dead letters, and run with all their effects: %s."): (
+            reset - stuck
+        ),
+        _("These jobs have not run yet, and will run too: %s."): unstarted - reset - stuck,
+        _("These jobs will not finish, as another that they need has not succeeded: %s."): (
+            reset & stuck
+        ),
+        _("The run will still not succeed, because of: %s."): causes,
+    }
+    said = [text % _in_order(run, names) for text, names in sentences.items() if names]
+    if any(job.pruned for job in jobs.values()):
+        said.append(_("Some outputs have been pruned. If it needs those, it is refused."))
+    return said
+
+
+def _in_order(run: Any, names: Any) -> str:
+    return ", ".join(name for name in run.graph.by_name if name in names)

@@ -1,0 +1,148 @@
+"""Masks secrets. Every text and value of a user's that a page shows goes through `Secrets`."""
+
+import json
+import re
+import zlib
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+from urllib.parse import quote, quote_plus
+
+import msgspec
+from django.db.models.functions import Left
+from django.template.defaultfilters import filesizeformat
+from django.utils.translation import gettext as _
+
+from fractor_django.models import JobRun, WorkflowRun, WorkItem
+from fractor_django.store.states.packing import load_packed
+from fractor_django.workflow.states import ItemState
+
+from .secret_keys import secret_key_rule
+
+MASK = "*" * 20
+#: The longest JSON text that a page shows, and the longest that a row of a list does.
+LONGEST, PREVIEW = 200_000, 2_000
+# Shorter values stay in texts: a `key` of 2 would mask every 2.
+SHORTEST_SECRET = 4
+
+_OF_ITEM = ("input_json", "result_json", "checkpoint_json", "captured_json")
+_OF_RUN = ("arguments_json", "captured_json", "parent__arguments_json", "root__arguments_json")
+
+
+class Secrets:
+    """The values under secret keys in some JSON texts, and those that `others` know."""
+
+    def __init__(self, *texts: str | None, others: Collection["Secrets"] = ()) -> None:
+        self.is_secret = secret_key_rule()
+        self._texts, self._others = texts, others
+
+    def including(self, text: str | None) -> "Secrets":
+        """These secrets, and those of one more JSON text."""
+        return Secrets(text, others=[self])
+
+    def text(self, text: str | None) -> str:
+        """Free text, with a mask for each secret that it quotes."""
+        # The longest secret is tried first, as one may start with another.
+        quoted = sorted((each for each in self._spellings if each in (text or "")), key=len)
+        pattern = "|".join(map(re.escape, reversed(quoted)))
+        return re.sub(pattern, MASK, text or "") if quoted else text or ""
+
+    def shown(self, text: str | None, indent: int | None = 2) -> str | None:
+        """JSON text for display, with a mask under each secret key and for each quoted secret."""
+        if text is None:
+            return None
+        known = self if text in self._texts else self.including(text)
+        if len(text := unpacked(text)) > LONGEST:
+            return _("(%(size)s: too large to show)") % {"size": filesizeformat(len(text))}
+        return dumped(known._masked(json.loads(text)), indent)
+
+    def preview(self, start: str | None) -> str | None:
+        """The result of `start_of`, on one line. A cut value cannot be parsed to mask it."""
+        large = start is not None and max(len(start), len(unpacked(start))) > PREVIEW
+        return _("(a large value)") if large else self.shown(start, None)
+
+    def hides(self, key: str, value: Any) -> bool:
+        """Whether a value is a secret, or is a text or a number that quotes one."""
+        plain = not isinstance(value, dict | list)
+        return self.is_secret(key) or (plain and self._masked(value) != value)
+
+    def _masked(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {
+                # A field's name stays, even where a password is the same word.
+                key if key.isidentifier() and self.is_secret(key) else self.text(key): (
+                    MASK if self.is_secret(key) else self._masked(part)
+                )
+                for key, part in value.items()
+            }
+        if isinstance(value, list):
+            return [self._masked(part) for part in value]
+        if isinstance(value, str):
+            return self.text(value)
+        return MASK if self._spellings and json.dumps(value) in self._spellings else value
+
+    @cached_property
+    def _spellings(self) -> set[str]:
+        """Each secret as it is, and as a `repr`, JSON or a URL would quote it."""
+        found = set[str]().union(*(other._spellings for other in self._others))
+        for text in map(unpacked, filter(None, self._texts)):
+            if "{" in text and len(text) <= LONGEST:
+                for secret in self._within(json.loads(text, parse_int=str, parse_float=str)):
+                    found |= {secret, repr(secret)[1:-1]}
+                    found |= {json.dumps(secret, ensure_ascii=e)[1:-1] for e in (True, False)}
+                    found |= {escape(secret, errors="replace") for escape in (quote, quote_plus)}
+        return found
+
+    def _within(self, value: Any, secret: bool = False) -> Iterator[str]:
+        if isinstance(value, dict):
+            for key, part in value.items():
+                yield from self._within(part, secret or self.is_secret(key))
+        elif isinstance(value, list):
+            for part in value:
+                yield from self._within(part, secret)
+        elif secret and isinstance(value, str) and len(value) >= SHORTEST_SECRET:
+            yield value
+
+
+def secrets_of_items(item_ids: Collection[int]) -> defaultdict[int, Secrets]:
+    """For each work item: the secrets of all that it stores, and those of its run."""
+    items = WorkItem.objects.filter(id__in=item_ids)
+    rows = list(items.values_list("id", "run_id", *(start_of(c, LONGEST) for c in _OF_ITEM)))
+    runs = secrets_of_runs({row[1] for row in rows if row[1]})
+    found = {pk: Secrets(*texts, others=[runs[run_id]]) for pk, run_id, *texts in rows}
+    return defaultdict(Secrets, found)
+
+
+def secrets_of_runs(run_ids: Collection[int]) -> defaultdict[int, Secrets]:
+    """For each run: the secrets of its arguments, its ancestors', and its single jobs' outputs."""
+    texts = defaultdict[int, list[str]](list)
+    runs = WorkflowRun.objects.filter(id__in=run_ids)
+    for run_id, *given in runs.values_list("id", *(start_of(c, LONGEST) for c in _OF_RUN)):
+        texts[run_id] += given
+    # Jobs are looked up first, so that the planner stays off the items of a large map.
+    jobs = JobRun.objects.filter(run__in=run_ids, total=1, succeeded=1).values("id")
+    outputs = WorkItem.objects.filter(job__in=jobs, state=ItemState.SUCCEEDED)
+    for run_id, output in outputs.values_list("run_id", start_of("result_json", LONGEST)):
+        texts[run_id].append(output)
+    return defaultdict(Secrets, {run_id: Secrets(*each) for run_id, each in texts.items()})
+
+
+def unpacked(text: str) -> str:
+    """A batch's compressed elements as a JSON list. Any other text is returned as it is."""
+    if text.startswith('{"spans":'):
+        with suppress(msgspec.DecodeError, zlib.error, UnicodeDecodeError):
+            return f"[{','.join(load_packed(text).texts)}]"
+    return text
+
+
+def start_of(column: str, most: int = PREVIEW) -> Left:
+    """A query expression for enough of a column to tell whether it is longer than `most`."""
+    return Left(column, most + 1)
+
+
+def dumped(value: Any, indent: int | None) -> str:
+    """A value as JSON that can be sent as UTF-8, which a lone surrogate could not."""
+    text = json.dumps(value, indent=indent, ensure_ascii=False)
+    return text.encode(errors="backslashreplace").decode()

@@ -1,0 +1,169 @@
+"""Searches rows for text as pages show it, so that all can be found but what is masked."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any, ClassVar, NamedTuple
+
+from django.db.models import Model
+
+from fractor_django.models import Failure, WorkflowRun, WorkItem
+
+from .failures import mask_message
+from .masking import (
+    LONGEST,
+    PREVIEW,
+    Secrets,
+    secrets_of_items,
+    secrets_of_runs,
+    start_of,
+    unpacked,
+)
+
+_CHUNK, _LONG_CHUNK, _CANDIDATES = 500, 10, 60
+#: A page's search stops after this many characters of values that are too long for a row.
+LONG_TEXT = 2_000_000
+# Each such value is a second read, and counts for at least this many.
+_LEAST_COST = 10_000
+_LAYOUT = re.compile(r"[\s\\…]+")
+
+
+class Phrase:
+    """What a user typed. Case, white space and JSON's backslashes do not count."""
+
+    def __init__(self, text: str) -> None:
+        self._text = _LAYOUT.sub("", _folded(text))
+        self._words = re.findall(r"\w+", _folded(text))
+
+    def is_in(self, shown: Iterable[str | None]) -> bool:
+        """Whether a row that shows these texts matches."""
+        return self._text in _LAYOUT.sub("", _folded("".join(filter(None, shown))))
+
+    def may_be_in(self, stored: str) -> bool:
+        """A quick test of text that is not masked or laid out yet. It never misses a match."""
+        folded = _folded(stored)
+        return all(word in folded for word in self._words) or "\\u" in stored
+
+
+class Found(NamedTuple):
+    """The ids that match, among the first `read` of those that were given."""
+
+    ids: list[int]
+    read: int
+
+
+class Search:
+    """A search of one model's rows. A subclass says which texts its pages show."""
+
+    model: ClassVar[type[Model]]
+    #: The columns of plain text, and those of JSON.
+    plain: ClassVar[tuple[str, ...]]
+    values: ClassVar[tuple[str, ...]]
+
+    def __init__(self, text: str) -> None:
+        self.phrase = Phrase(text)
+
+    def among(self, ids: list[int], enough: int | None = None) -> Found:
+        """The matches, in order. With `enough`, it may stop there, or at `LONG_TEXT`."""
+        found: list[int] = []
+        read = long_text = 0
+        for rows, size in self._batches(ids):
+            read, long_text = read + size, long_text + sum(row.long for row in rows)
+            likely = [row for row in rows if self.phrase.may_be_in(row.stored)]
+            for at in range(0, len(likely), _CANDIDATES):
+                found += self._confirmed(likely[at : at + _CANDIDATES])
+                if enough and len(found) >= enough:
+                    return Found(found, read)
+            if enough and long_text > LONG_TEXT:
+                break
+        return Found(found, read)
+
+    def _secrets(self, ids: Collection[int]) -> dict[int, Secrets]:
+        raise NotImplementedError
+
+    def _plain_texts(self, columns: dict[str, Any], secrets: Secrets) -> list[str | None]:
+        return [columns["name"], f"#{columns['id']}", columns["state"], columns["queue"]]
+
+    def _confirmed(self, rows: list["_Row"]) -> Iterator[int]:
+        secrets = self._secrets([row.columns[0] for row in rows])
+        for row in rows:
+            columns = dict(zip(("id", *self.plain, *self.values), row.columns, strict=True))
+            known = secrets[columns["id"]]
+            values = [text for name in self.values if len(text := columns[name] or "") <= LONGEST]
+            shown = [known.shown(text, None) for text in values if text]
+            if self.phrase.is_in([*self._plain_texts(columns, known), *shown]):
+                yield columns["id"]
+
+    def _batches(self, ids: list[int]) -> Iterator[tuple[list["_Row"], int]]:
+        """Rows in the order of `ids`, with how many ids each batch covers. Some may be gone."""
+        for at in range(0, len(ids), _CHUNK):
+            chunk = ids[at : at + _CHUNK]
+            rows = self._load(chunk, PREVIEW)
+            cut = [pk for pk in chunk if pk in rows and rows[pk].long]
+            while chunk:
+                # Long values are read a few at a time, so that the search can stop between them.
+                now, cut = cut[:_LONG_CHUNK], cut[_LONG_CHUNK:]
+                rows |= self._load(now, LONGEST) if now else {}
+                size = chunk.index(cut[0]) if cut else len(chunk)
+                yield [rows[pk] for pk in chunk[:size] if pk in rows], size
+                chunk = chunk[size:]
+
+    def _load(self, ids: list[int], most: int) -> dict[int, "_Row"]:
+        rows = self.model._base_manager.filter(id__in=ids)
+        starts, first = [start_of(name, most) for name in self.values], 1 + len(self.plain)
+        loaded = {}
+        for row in rows.values_list("id", *self.plain, *starts):
+            values = [unpacked(text or "") for text in row[first:]]
+            longest = max(map(len, (*values, *filter(None, row[first:]))))
+            stored = " ".join([str(row[0]), *filter(None, row[1:first]), *values])
+            loaded[row[0]] = _Row(row, stored, max(longest, _LEAST_COST) * (longest > PREVIEW))
+        return loaded
+
+
+class ItemSearch(Search):
+    """Searches work items: their names, inputs, results and last errors."""
+
+    model = WorkItem
+    _FAILURE = ("error_class", "error_message", "error_code", "error_category", "context_json")
+    plain = (
+        *("name", "state", "queue", "kind", "unique_key", "held_by"),
+        *(f"last_failure__{name}" for name in _FAILURE),
+    )
+    values = ("input_json", "result_json")
+
+    def _secrets(self, ids: Collection[int]) -> dict[int, Secrets]:
+        return secrets_of_items(ids)
+
+    def _plain_texts(self, columns: dict[str, Any], secrets: Secrets) -> list[str | None]:
+        texts = super()._plain_texts(columns, secrets)
+        texts += [secrets.text(columns[name]) for name in ("unique_key", "held_by")]
+        texts += [columns["kind"]] if columns["kind"] != "work" else []
+        failure = Failure(**{name: columns[f"last_failure__{name}"] for name in self._FAILURE})
+        if failure.error_category:
+            mask_message(failure, secrets)
+            texts += [str(failure), failure.error_category, failure.error_code]
+            texts.append(secrets.shown(failure.context_json, None))
+        return texts
+
+
+class RunSearch(Search):
+    """Searches runs: their names and arguments."""
+
+    model = WorkflowRun
+    plain = ("name", "state", "queue")
+    values = ("arguments_json",)
+
+    def _secrets(self, ids: Collection[int]) -> dict[int, Secrets]:
+        return secrets_of_runs(ids)
+
+
+class _Row(NamedTuple):
+    """A row's columns, all of them as one text, and what its long values count for."""
+
+    columns: tuple[Any, ...]
+    stored: str
+    long: int
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFC", text).casefold()

@@ -1,0 +1,51 @@
+"""When a run's jobs worked, as far as a bounded sample of their work items tells."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from fractor_django.store.reads.dashboard import Worked
+
+#: A start and an end, in seconds since 1970.
+Stretch = tuple[float, float]
+
+
+def stretches_of(job: Any, is_map: bool, items: Sequence[Worked], reopened: bool) -> list[Stretch]:
+    """When a job worked. A map's elements are one stretch, and each replayed one is another."""
+    if not items:
+        # Its items were pruned or cancelled. The job's own times span any rest before a replay.
+        known = job.started_at and job.finished_at and not reopened
+        return [(job.started_at.timestamp(), job.finished_at.timestamp())] if known else []
+    apart = [(each.end - each.seconds, each.end) for each in items if each.replayed or not is_map]
+    if first := [each for each in items if is_map and not each.replayed]:
+        end = max(each.end for each in first)
+        if job.finished_at and job.total > len(items) and not (reopened or apart):
+            end = max(end, job.finished_at.timestamp())
+        apart.append((min(each.end - each.seconds for each in first), end))
+    return merged(apart)
+
+
+def merged(stretches: Iterable[Stretch]) -> list[Stretch]:
+    """The same times, in order and with no overlap."""
+    found: list[Stretch] = []
+    for start, end in sorted(stretches):
+        if found and start <= found[-1][1]:
+            found[-1] = found[-1][0], max(end, found[-1][1])
+        else:
+            found.append((start, end))
+    return found
+
+
+class Timeline:
+    """The axis of a run's bars. With `squeezed`, the times in which no job worked take no room."""
+
+    def __init__(self, stretches: Iterable[Stretch], squeezed: bool) -> None:
+        self._shown = merged(stretches)
+        if self._shown and not squeezed:
+            self._shown = [(self._shown[0][0], self._shown[-1][1])]
+        self._length = max(sum(end - start for start, end in self._shown), 1e-6)
+
+    def bar(self, stretch: Stretch) -> tuple[float, float]:
+        """A stretch's left edge and width, in percent. Even the shortest can be seen."""
+        before = sum(max(0, min(end, stretch[0]) - start) for start, end in self._shown)
+        left, width = 100 * before / self._length, 100 * (stretch[1] - stretch[0]) / self._length
+        return round(min(99.0, left), 2), round(max(1.0, width), 2)

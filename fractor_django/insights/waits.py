@@ -1,0 +1,239 @@
+"""Says why a work item is not running, and until when. Every page asks `waits_of`.
+
+To describe a new kind of wait, add a function to `_BLOCKED` or to `_SNOOZED`. A column that it
+reads goes in `COLUMNS`, and what it must look up for all the items becomes a property of `Scene`.
+"""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Any
+
+from django.db.models import OuterRef, Subquery
+from django.utils.translation import gettext as _
+
+from fractor_django.api.queue import paused_names
+from fractor_django.conf import QueueSettings, config
+from fractor_django.models import Admission, LimitState, Step, WorkflowRun
+from fractor_django.registry import registry
+from fractor_django.store.backends.connect import database
+from fractor_django.store.items.cancel import KILL
+from fractor_django.store.limits.admission import terms_of
+from fractor_django.workflow.states import BlockReason, ItemState, SnoozeReason
+
+from . import wording
+from .status import SupervisorSummary, supervisors_by_id
+
+#: The columns of a work item that `waits_of` reads.
+COLUMNS = (
+    *("name", "queue", "state", "run", "due_at", "blocked_for", "held_by", "child_run"),
+    *("snoozed_for", "failed_attempts", "crashes", "cancelling", "supervisor_id"),
+)
+
+
+@dataclass(frozen=True)
+class Wait:
+    """Why an item makes no progress.
+
+    `label` is a word or two for a badge, and is empty for the ordinary wait for a slot. `then`
+    leads up to `until`, as in "It retries". `obstacle` is what an operator must remove first.
+    """
+
+    label: str
+    reason: str
+    then: str = ""
+    until: datetime | None = None
+    obstacle: str = ""
+    #: The run that it waits for.
+    run_id: int | None = None
+    #: Whether the item's last failure is why it waits.
+    failed: bool = False
+
+
+class Scene:
+    """What the waits of some items depend on. Each part is read once, if any of them needs it."""
+
+    def __init__(self, items: Collection[Any]) -> None:
+        self._items = items
+
+    @cached_property
+    def now(self) -> datetime:
+        """The database's clock."""
+        return datetime.fromtimestamp(database().now(), UTC)
+
+    @cached_property
+    def paused(self) -> list[str]:
+        """The paused queues."""
+        return paused_names()
+
+    @cached_property
+    def supervisors(self) -> dict[int, SupervisorSummary]:
+        """The live supervisors, by id."""
+        every = supervisors_by_id(self.now.timestamp())
+        return {pk: each for pk, each in every.items() if each.live}
+
+    @cached_property
+    def own_runs(self) -> set[int]:
+        """Those of the items' runs that a `Workflow.run()` is working."""
+        tops = {each.state.only_run_id for each in self.supervisors.values()} - {None}
+        runs = WorkflowRun.objects.filter(id__in={item.run_id for item in self._items})
+        pairs = runs.values_list("id", "root_id") if tops else ()
+        return {run_id for run_id, root_id in pairs if (root_id or run_id) in tops}
+
+    @cached_property
+    def limits(self) -> dict[str, Any]:
+        """The limits that hold the items, each with when its oldest start stops counting."""
+        starts = Admission.objects.filter(key=OuterRef("key"), counts_until__gt=database().now())
+        frees_at = Subquery(starts.order_by("counts_until").values("counts_until")[:1])
+        keys = LimitState.objects.filter(key__in={item.held_by for item in self._items})
+        return {limit.key: limit for limit in keys.annotate(frees_at=frees_at)}
+
+    @cached_property
+    def steps(self) -> dict[int, Any]:
+        """By item: the record of the sleep, the event or the child runs that it waits for."""
+        steps = Step.objects.filter(item__in=[item.pk for item in self._items], state="waiting")
+        return {step.item_id: step for step in steps.only("name")}
+
+
+def waits_of(items: Collection[Any]) -> dict[int, Wait]:
+    """The wait of each item that is neither finished nor simply running, in a few queries."""
+    scene = Scene(items)
+    waits = {item.pk: _wait(item, scene) for item in items if not item.finished}
+    return {pk: wait for pk, wait in waits.items() if wait}
+
+
+def _wait(item: Any, scene: Scene) -> Wait | None:
+    if item.state == ItemState.RUNNING:
+        return _running(item, scene)
+    if item.state == ItemState.BLOCKED:
+        # A process of 0.1.0 stores no reason.
+        reason = BlockReason.LIMIT if item.held_by else item.child_run_id and BlockReason.CHILD_RUN
+        wait = _BLOCKED.get(item.blocked_for or reason or BlockReason.TURN, _other)(item, scene)
+    elif item.state == ItemState.SCHEDULED and item.snoozed_for:
+        wait = _SNOOZED.get(item.snoozed_for, _other)(item, scene)
+    elif item.failed_attempts + item.crashes:
+        reason = _("Attempt %d failed.") % (item.failed_attempts + item.crashes)
+        wait = Wait(_("retrying"), reason, _("It retries"), item.due_at, failed=True)
+    elif item.state == ItemState.SCHEDULED:
+        wait = Wait(_("delayed"), _("It is delayed."), _("It starts"), item.due_at)
+    else:
+        wait = Wait("", "")
+    if wait.until and wait.until <= scene.now:
+        wait = replace(wait, then="", until=None)
+    if not wait.run_id and (obstacle := _obstacle(item, scene)):
+        return replace(wait, label=wait.label or obstacle[0], obstacle=obstacle[1])
+    if item.state == ItemState.READY:
+        return replace(wait, reason=f"{wait.reason} {_('It waits for a free slot.')}".strip())
+    return wait
+
+
+def _obstacle(item: Any, scene: Scene) -> tuple[str, str] | None:
+    """What would keep an item from starting even if it were ready: a label and a sentence."""
+    if item.queue in scene.paused:
+        return _("paused"), _("The queue “%s” is paused, until someone resumes it.") % item.queue
+    if config().queues.get(item.queue, QueueSettings()).engine != "fractor":
+        return None
+    serving = [each for each in scene.supervisors.values() if each.serves(item.queue)]
+    if item.run_id in scene.own_runs:
+        return None
+    if not serving:
+        return _("no supervisor"), _("No supervisor serves the queue “%s”.") % item.queue
+    # A task of Django's Tasks API has a spec, but is in no list of names.
+    unlisted = item.name in registry.specs and item.name not in set(registry.specs)
+    if not (any(item.name in each.names for each in serving) or unlisted):
+        return _("no code"), _("No supervisor of its queue has code named %s.") % item.name
+    return None
+
+
+def _running(item: Any, scene: Scene) -> Wait | None:
+    if item.supervisor_id not in scene.supervisors:
+        lost = _("Its supervisor is gone or out of contact. Another must rescue it.")
+        return Wait(_("no supervisor"), "", obstacle=lost)
+    if item.cancelling == KILL:
+        return Wait(_("still running, being killed"), _("It was cancelled."))
+    if item.cancelling:
+        return Wait(_("still running, asked to stop"), _("It was cancelled, and has not stopped."))
+    return None
+
+
+def _limit(item: Any, scene: Scene) -> Wait:
+    limit, reason = scene.limits.get(item.held_by), _("The limit “%s” holds it") % item.held_by
+    until, terms = None, []
+    if limit and limit.open_until > scene.now.timestamp():
+        until, terms = limit.open_until, [_("its breaker is open")]
+    elif limit and limit.terms_json:
+        own = terms_of(limit.terms_json)[0]
+        if own.concurrency:
+            terms.append(_("%d at once") % own.concurrency)
+        if own.starts:
+            facts = {"starts": own.starts, "period": wording.rough_duration(own.period)}
+            terms.append(_("%(starts)d in %(period)s") % facts)
+            until = None if own.concurrency else limit.frees_at
+    reason += f" ({', '.join(terms)})." if terms else "."
+    when = datetime.fromtimestamp(until, UTC) if until else None
+    return Wait(_("limited"), reason, _("The limit next has room") if when else "", when)
+
+
+def _turn(item: Any, scene: Scene) -> Wait:
+    return Wait("", _("It waits for its turn in its map, or for a replayed job before it."))
+
+
+def _child_run(item: Any, scene: Scene) -> Wait:
+    return Wait("", _("It waits for its child run."), run_id=item.child_run_id)
+
+
+def _attempts(item: Any, scene: Scene) -> Wait:
+    return Wait(_("waiting"), _("It waits for the cancelled attempts of its run to stop."))
+
+
+def _sleep(item: Any, scene: Scene) -> Wait:
+    return Wait(_("asleep"), _("It sleeps."), _("It wakes"), item.due_at)
+
+
+def _event(item: Any, scene: Scene) -> Wait:
+    reason = _("It waits for the event “%s”.") % _step_name(item, scene)
+    if item.state == ItemState.BLOCKED:
+        return Wait(_("awaits an event"), f"{reason} {_('The wait has no timeout.')}")
+    return Wait(_("awaits an event"), reason, _("The wait times out"), item.due_at)
+
+
+def _children(item: Any, scene: Scene) -> Wait:
+    return Wait("", _("It waits for the child runs of “%s”.") % _step_name(item, scene))
+
+
+def _step_name(item: Any, scene: Scene) -> str:
+    return step.name if (step := scene.steps.get(item.pk)) else ""
+
+
+def _batch(item: Any, scene: Scene) -> Wait:
+    return Wait("", _("It waits for its batch to fill."), _("It starts anyway"), item.due_at)
+
+
+def _other(item: Any, scene: Scene) -> Wait:
+    until = item.due_at if item.state == ItemState.SCHEDULED else None
+    reason = _("It waits: %s.") % (item.blocked_for or item.snoozed_for).replace("_", " ")
+    return Wait(_("waiting"), reason, _("It goes on") if until else "", until)
+
+
+def _snoozed(reason: Callable[[], str]) -> Callable[[Any, Scene], Wait]:
+    return lambda item, scene: Wait(_("waiting"), reason(), _("It tries again"), item.due_at)
+
+
+_BLOCKED: dict[str, Callable[[Any, Scene], Wait]] = {
+    BlockReason.TURN: _turn,
+    BlockReason.LIMIT: _limit,
+    BlockReason.CHILD_RUN: _child_run,
+    BlockReason.ATTEMPTS: _attempts,
+    BlockReason.EVENT: _event,
+    BlockReason.CHILDREN: _children,
+}
+_SNOOZED: dict[str, Callable[[Any, Scene], Wait]] = {
+    SnoozeReason.SLEEP: _sleep,
+    SnoozeReason.EVENT: _event,
+    SnoozeReason.BATCH: _batch,
+    SnoozeReason.RETRY_LATER: _snoozed(lambda: _("It raised RetryLater.")),
+    SnoozeReason.DATABASE: _snoozed(lambda: _("It could not connect to the database.")),
+    SnoozeReason.MIGRATION: _snoozed(lambda: _("It waits for a migration. Run migrate.")),
+    SnoozeReason.DEPLOY: _snoozed(lambda: _("Its input has a field that the running code lacks.")),
+}

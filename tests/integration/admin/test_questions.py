@@ -1,0 +1,101 @@
+"""An action does what its question showed, and its answer says what happened."""
+
+import pytest
+
+from fractor_django import Queue
+from fractor_django.models import DeadLetter, WorkItem
+from fractor_django.testing import drain
+from tests.integration.admin.pages import age, dead_letters, url, words_of
+from tests.sample.workers.basic import Echo, Raise
+from tests.sample.workflows.basic import Pipeline
+from tests.sample.workflows.dashboard import Payment, Warehouse, Wide
+
+
+@pytest.fixture
+def ask(admin_client):
+    """Gives the text of an action's question, and a function that confirms it."""
+
+    def ask(address, **data):
+        question = admin_client.post(address, data, follow=True)
+        data["confirmed"] = question.context.get("token", "yes")
+        return words_of(question), lambda: words_of(admin_client.post(address, data, follow=True))
+
+    return ask
+
+
+def test_clearing_keeps_to_what_waited_at_the_question(ask, stepper):
+    running = Echo.enqueue("running")
+    [claim] = stepper.claim()
+    counted = Wide(size=2500).enqueue()
+    stepper.execute(stepper.claim())
+    question, confirm = ask(url("overview_clear"), queue="default")
+    assert "Clear “default” of 2,500 work items?" in question
+
+    WorkItem.objects.filter(pk=claim.id).update(state="ready", priority=4)
+    newer, item = Wide(size=1500).enqueue(priority=0), Echo.enqueue("new", priority=4)
+    stepper.execute(stepper.claim(most=1))
+    assert "cancelled 2500 work items" in confirm()
+    assert Queue().size() == 1502
+    for row, state in ((running, "ready"), (item, "ready"), (counted, "cancelled")):
+        assert type(row).objects.get(pk=row.pk).state == state
+    assert not newer.items.filter(state="cancelled").exists()
+
+
+def test_replaying_all_asks_with_the_count_and_the_filter(ask):
+    dead_letters(Raise, "business", "business", "value")
+    age(1)
+    question, confirm = ask(url("deadletter_replay") + "?q=stock&queue=default", all="")
+    assert "Replay 2 dead letters?" in question
+    assert "match Search “stock”, Queue “default”" in question
+    [newcomer] = dead_letters(Raise, "business")
+    WorkItem.objects.filter(pk=newcomer.pk).update(finished_at=2e10)
+    assert "Replayed 2 dead letters." in confirm()
+    assert DeadLetter.objects.count() == 2
+
+
+def test_letters_of_a_cancelled_run_are_announced_and_refused_with_the_reason(ask, stepper):
+    run = Pipeline(account="a", sizes=[14]).enqueue()
+    while DeadLetter.objects.count() < 2:
+        stepper.execute(stepper.claim())
+    run.cancel()
+    assert "2 belong to cancelled runs and stay dead" in ask(url("deadletter_replay"), all="")[0]
+    answer, _ = ask(url("errorgroup_replay", DeadLetter.objects.first().failure.fingerprint))
+    assert f"2 dead letter(s) cannot be replayed. {run} was cancelled." in answer
+
+
+def test_a_job_that_could_not_run_is_not_rerun(ask, topic):
+    run = Payment(topic=topic).enqueue()
+    drain(skip_waits=True)
+    question, confirm = ask(url("workflowrun_rerun", run.pk), job="ship")
+    for text in (question, confirm()):
+        assert "“ship” cannot run: it needs “charge”, which ended as failed." in text
+    run.refresh_from_db()
+    assert not run.reopened
+
+
+def test_a_rerun_names_what_will_run_and_what_will_not(ask):
+    run = Warehouse(broken="model_stock").enqueue()
+    drain()
+    before = set(run.items.values_list("id", flat=True))
+    question, confirm = ask(url("workflowrun_rerun", run.pk), job="extract_orders")
+    assert "Started again" in confirm()
+    drain()
+    ran = [item.job.name for item in run.items.exclude(id__in=before).order_by("job")]
+    assert f"run with all their effects: {', '.join(ran)}." in question
+    assert "The run will still not succeed, because of: model_stock." in question
+
+
+def test_cancelling_an_element_says_what_becomes_of_its_run(ask, stepper):
+    run = Wide(size=2).enqueue()
+    stepper.execute(stepper.claim())
+    first, second = run.items.filter(state="ready")
+    question, confirm = ask(url("workitem_cancel", first.pk))
+    assert f"{run} will end as cancelled" in question and "will not finish: after." in question
+    assert "Its run goes on with its other work, and cannot succeed." in confirm()
+    assert "Its run is now cancelled." in ask(url("workitem_cancel", second.pk))[1]()
+
+
+def test_an_action_while_signed_out_leads_back_to_its_page(client, db):
+    response = client.post(url("overview_pause"), {"queue": "q", "next": "/admin/?period=7d"})
+    assert response.url == "/admin/login/?next=/admin/%3Fperiod%3D7d"
+    assert not Queue.paused()

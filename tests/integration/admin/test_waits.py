@@ -1,0 +1,132 @@
+"""What is not running says why, and durations are the times that jobs worked."""
+
+from unittest import mock
+
+import pytest
+from django.db.models import F
+
+from fractor_django import Queue, current_context, worker
+from fractor_django.core.function import worker_class
+from fractor_django.insights import waits
+from fractor_django.insights.attempts import job_metrics
+from fractor_django.insights.health import problems
+from fractor_django.insights.periods import Window
+from fractor_django.models import SupervisorState, WorkItem
+from fractor_django.store.reads import dashboard
+from fractor_django.testing import drain
+from fractor_django.workflow.states import BlockReason, SnoozeReason
+from tests.integration.admin.pages import age, url, words_of
+from tests.sample import trace
+from tests.sample.workers.basic import Echo
+from tests.sample.workers.dashboard import Trickle
+from tests.sample.workflows.basic import Pipeline
+from tests.sample.workflows.dashboard import Payment, Wide
+
+
+@pytest.fixture
+def says(admin_client):
+    return lambda *route: words_of(admin_client.get(url(*route)))
+
+
+@pytest.fixture
+def stepper(stepper):
+    """The stepper sends no heartbeats."""
+    SupervisorState.objects.update(lease=3600)
+    return stepper
+
+
+def test_every_reason_to_wait_has_its_own_words():
+    assert (set(waits._BLOCKED), set(waits._SNOOZED)) == (set(BlockReason), set(SnoozeReason))
+
+
+def test_a_ready_item_names_what_keeps_it_from_starting(says, stepper):
+    item = Echo.enqueue(1)
+    assert "It waits for a free slot." in says("workitem_change", item.pk)
+    for change, said in [
+        (lambda: SupervisorState.objects.update(names_json="[]"), "has code named sample.Echo"),
+        (SupervisorState.objects.all().delete, "No supervisor serves the queue “default”."),
+        (Queue().pause, "The queue “default” is paused"),
+    ]:
+        change()
+        assert said in says("workitem_change", item.pk) and said in says("workitem_changelist")
+
+
+def test_a_retry_shows_its_error_and_its_time_wherever_it_is_listed(says, stepper, topic):
+    run = Payment(topic=topic).enqueue()
+    stepper.drain()
+    item = run.items.get(state="scheduled")
+    for route in (["workflowrun_change", run.pk], ["workitem_change", item.pk]):
+        assert "ConnectionError: the bank is away" in says(*route)
+    assert "It needs charge first." in says("workflowrun_change", run.pk)
+    for section in ("overview", "workflowrun", "workitem"):
+        text = says(f"{section}_changelist")
+        assert "retrying" in text and "Attempt 1 failed. It retries in " in text
+
+
+def test_a_delay_a_sleep_and_an_event_say_until_when(says, deploy):
+    @worker
+    def rest(timeout: int | None, sleep: int = 0) -> None:
+        current_context().sleep(sleep)
+        current_context().wait_for("approval", timeout=timeout)
+
+    deploy(worker_class(rest))
+    rest.enqueue_many([{"timeout": None}, {"timeout": 9000}, {"timeout": 1, "sleep": 12600}])
+    rest.using(delay=5400).enqueue(None)
+    drain()
+    text = says("workitem_changelist")
+    for said in (
+        "It waits for the event “approval”. The wait has no timeout.",
+        "It waits for the event “approval”. The wait times out in 2 h.",
+        "It sleeps. It wakes in 3 h.",
+        "It is delayed. It starts in 1 h.",
+    ):
+        assert said in text
+
+
+def test_work_that_a_limit_holds_needs_a_supervisor_and_is_not_idle(says, stepper):
+    Trickle.enqueue_many(range(8))
+    stepper.drain()
+    text = says("overview_changelist")
+    assert "default limited" in text and problems() == []
+    assert "The limit “trickle” holds it (5 in 1 h). The limit next has room in " in text
+    SupervisorState.objects.all().delete()
+    assert problems() == ["The queue “default” has work and no live supervisor."]
+
+
+def test_a_running_item_of_a_lost_supervisor_says_so(says, stepper):
+    item = Echo.enqueue(1)
+    stepper.claim()
+    assert "supervisor" not in says("workitem_change", item.pk)
+    stepper.registration.leave()
+    assert "Its supervisor is gone" in says("workitem_change", item.pk)
+
+
+def test_a_rerun_and_a_replay_do_not_count_the_time_between(admin_client, topic):
+    trace.open_gate(topic)
+    paid, piped = Payment(topic=topic).enqueue(), Pipeline(account="a", sizes=[9]).enqueue()
+    for again in (lambda: None, lambda: (paid.rerun_from("charge"), piped.replay())):
+        again()
+        drain()
+        age(600)
+    for run in (paid, piped):
+        with mock.patch.object(dashboard, "ENDS", 2):
+            page = admin_client.get(url("workflowrun_change", run.pk)).context
+        assert 0 < page["seconds"] < 300 and all(0 < row.seconds < 300 for row in page["rows"])
+        assert sum(width for row in page["rows"] for _, width in row.spans) > 99
+    runs = admin_client.get(url("workflowrun_changelist")).context["runs"]
+    assert all(0 < run.seconds < 300 for run in runs)
+
+
+def test_a_single_jobs_duration_is_that_of_its_attempt(admin_client, topic):
+    run = Payment(topic=topic).enqueue()
+    drain(skip_waits=True)
+    WorkItem.objects.filter(state="succeeded").update(duration=7, started_at=F("finished_at") - 7)
+    run.items.get(state="dead").failures.update(duration=3)
+    rows = admin_client.get(url("workflowrun_change", run.pk)).context["rows"]
+    assert [row.seconds and round(row.seconds) for row in rows] == [7, 3, None]
+
+
+def test_listing_a_maps_elements_is_no_attempt(db):
+    Wide(size=3).enqueue()
+    drain()
+    assert job_metrics(Window.last(3600), ["sample.Wide.each"])[0].attempts == 3
