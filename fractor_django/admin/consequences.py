@@ -6,13 +6,15 @@ from django.utils.translation import gettext as _
 
 from fractor_django import ReplayRefused
 from fractor_django.insights.wording import label_of
-from fractor_django.workflow.states import ItemState, JobState, Phase
+from fractor_django.workflow.states import UNDO_KINDS, ItemState, JobState, Phase, UndoCause
 
 
 def of_cancelling(item: Any) -> list[str]:
     """What cancelling one work item does to it, and to the run that it belongs to."""
+    if item.kind in UNDO_KINDS:
+        return [_("It is an undo, which stays owed: it becomes a dead letter, and its run fails.")]
     said = [
-        _("It is running. It is asked to stop, and its result is not kept.")
+        _("It is running, and is asked to stop.")
         if item.state == ItemState.RUNNING
         else _("It is dropped for good. If it has started meanwhile, it is asked to stop.")
     ]
@@ -40,6 +42,8 @@ def of_cancelling_run(run: Any) -> list[str]:
         _("What is running is asked to stop."),
         _("A cancelled run cannot be replayed, only rerun from a job."),
     ]
+    if run.undoable or any(node.undo for node in run.graph.nodes):
+        said.append(_("What has succeeded and has an undo is undone before the run ends."))
     if run.parent_id:
         said.append(_("Its parent, run #%d, then cannot succeed.") % run.parent_id)
     return said
@@ -55,7 +59,9 @@ def of_rerunning(run: Any, name: str, stopping: bool) -> list[str]:
     jobs = {job.name: job for job in run.jobs}
     reset = {name} | run.graph.descendants([name])
     unstarted = {each for each, job in jobs.items() if job.phase in (Phase.WAITING, Phase.PLANNED)}
-    ended_badly = (JobState.FAILED, JobState.CANCELLED)
+    undone = {each for each, job in jobs.items() if job.state == JobState.UNDONE}
+    # The work that a failure stopped, so that its run could be undone, is taken up again.
+    ended_badly = {JobState.FAILED, *[JobState.CANCELLED] * (run.undoing != UndoCause.FAILED)}
     causes = {each for each, job in jobs.items() if job.state in ended_badly} - reset - unstarted
     stuck = run.graph.descendants(causes)
     if name in stuck:
@@ -71,6 +77,7 @@ def of_rerunning(run: Any, name: str, stopping: bool) -> list[str]:
         _("These jobs lose their outputs and dead letters, and run with all their effects: %s."): (
             reset - stuck
         ),
+        _("These jobs were undone, and will be done again: %s."): undone - reset - stuck,
         _("These jobs have not run yet, and will run too: %s."): unstarted - reset - stuck,
         _("These jobs will not finish, as another that they need has not succeeded: %s."): (
             reset & stuck

@@ -92,7 +92,11 @@ class ItemSection(Section):
         if not item.cancel(kill):
             return self.refused(request, ended, back)
         if item.finished:
-            what = _("Cancelled %s.")
+            what = (
+                _("%s is a dead letter now.")
+                if item.state == ItemState.DEAD
+                else _("Cancelled %s.")
+            )
         else:
             what = _("%s is being killed.") if kill else _("%s is still running, asked to stop.")
         said = [what % item]

@@ -70,7 +70,7 @@ class RunSection(Section):
             is_stale=is_stale,
             stale=stale_jobs(run) if is_stale else [],
             pruned=any(row.job.pruned for row in rows),
-            dead=sum(row.job.dead for row in rows),
+            dead=sum(row.job.dead for row in rows) + sum(each.dead for each in run.undos),
             arguments=secrets_of_runs([pk])[pk].shown(run.arguments_json),
             children=sorted(children[:CHILDREN], key=lambda child: child.pk),
             more_children=len(children) > CHILDREN,
@@ -89,7 +89,7 @@ class RunSection(Section):
             return self.confirmation(request, title, said, back, verb=verb, can_kill=True)
         if not run.cancel(kill):
             return self.refused(request, ended, back)
-        what = _("Cancelled %s.") % run
+        what = (_("Cancelled %s.") if run.finished else _("%s ends once its undos have run.")) % run
         if count := len(stopping_by_run().get(pk, ())):
             asked = ngettext(
                 "%d attempt is still running, asked to stop.",

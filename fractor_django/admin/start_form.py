@@ -149,7 +149,7 @@ def _fields(name: str, argument: Argument) -> dict[str, forms.Field]:
     field.label, field.required = name, False
     if len(meanings) == 1:
         if not _needs_a_value(argument):
-            field.help_text += f" · {_('If left blank')}: {meanings[0][1]}"
+            field.help_text += f" · {meanings[0][1]}"
         return {name: field}
     blank = forms.ChoiceField(label=_("If left blank"), required=False, choices=meanings)
     return {name: field, name + _BLANK: blank}

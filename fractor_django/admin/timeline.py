@@ -15,12 +15,16 @@ def stretches_of(job: Any, is_map: bool, items: Sequence[Worked], reopened: bool
         # Its items were pruned or cancelled. The job's own times span any rest before a replay.
         known = job.started_at and job.finished_at and not reopened
         return [(job.started_at.timestamp(), job.finished_at.timestamp())] if known else []
-    apart = [(each.end - each.seconds, each.end) for each in items if each.replayed or not is_map]
-    if first := [each for each in items if is_map and not each.replayed]:
-        end = max(each.end for each in first)
-        if job.finished_at and job.total > len(items) and not (reopened or apart):
+    sampled = job.total > len(items)
+    # The ends of a large map that was replayed whole stand for all that lies between them.
+    together = [each for each in items if not each.replayed] or (items if sampled else [])
+    together = together if is_map else []
+    apart = [(each.end - each.seconds, each.end) for each in set(items) - set(together)]
+    if together:
+        end = max(each.end for each in together)
+        if job.finished_at and sampled and not (reopened or apart):
             end = max(end, job.finished_at.timestamp())
-        apart.append((min(each.end - each.seconds for each in first), end))
+        apart.append((min(each.end - each.seconds for each in together), end))
     return merged(apart)
 
 

@@ -18,8 +18,8 @@ from fractor_django.conf import QueueSettings, config
 from fractor_django.models import Admission, LimitState, Step, WorkflowRun
 from fractor_django.registry import registry
 from fractor_django.store.backends.connect import database
-from fractor_django.store.items.cancel import KILL
 from fractor_django.store.limits.admission import terms_of
+from fractor_django.store.runs.stop import KILL
 from fractor_django.workflow.states import BlockReason, ItemState, SnoozeReason
 
 from . import wording

@@ -17,6 +17,7 @@ _LABELS = {
     "failed": gettext_lazy("failed"),
     "dead": gettext_lazy("dead"),
     "cancelled": gettext_lazy("cancelled"),
+    "undone": gettext_lazy("undone"),
     "skipped": gettext_lazy("skipped"),
     "validation": gettext_lazy("validation"),
     "timeout": gettext_lazy("timeout"),

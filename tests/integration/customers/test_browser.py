@@ -7,7 +7,8 @@ from playwright.sync_api import expect
 from fractor_django.models import WorkflowRun
 from project.customers.models import Customer
 from project.customers.workflows import ImportCustomers
-from tests.integration.admin.test_browser import chromium, page, site  # noqa: F401
+from tests.browser import browser  # noqa: F401
+from tests.served_demo import page, site  # noqa: F401
 
 pytestmark = pytest.mark.slow
 

@@ -151,7 +151,9 @@ def test_the_command_does_what_it_can_and_says_why_not_the_rest(mixed):
 
 def test_the_dashboard_does_what_it_can_and_says_why_not_the_rest(mixed, admin_client):
     first, second = (
-        text_of(admin_client.post(url("deadletter_replay"), {"all": 1}, follow=True))
+        text_of(
+            admin_client.post(url("deadletter_replay"), {"all": 1, "confirmed": "yes"}, follow=True)
+        )
         for _ in range(2)
     )
     assert ("Replayed 2" in first, "Replayed 2" in second) == (True, False)
