@@ -123,9 +123,9 @@ class Settlement(LockedRuns):
 
     def _note_cancel(self, run: RunRow, may_undo: bool) -> None:
         self._hooks_may_wait = True
-        run.resuming = None
-        if may_undo and run.state not in RUN_ENDS and not run.was_cancelled:
+        if may_undo and run.id in self.cancelled and not run.was_cancelled:
             run.undoing = UndoCause.CANCELLED
+        run.resuming = None
 
     def _unwind(self, run: RunRow, cancelled: bool) -> None:
         """Settle a run that is being undone, has been, or waits for undos so as to resume."""

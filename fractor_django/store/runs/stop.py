@@ -18,7 +18,8 @@ def stop_runs(locked: LockedRuns, run_ids: Collection[int], kill: bool, code: st
     """Cancel these runs, and return how many of them had not ended."""
     locked.include(run_ids)
     runs = [locked.runs[run_id] for run_id in run_ids if run_id in locked.runs]
-    unfinished = [run.id for run in runs if run.state not in RUN_ENDS]
+    # A run that a dead undo has ended may still be waiting to resume.
+    unfinished = [run.id for run in runs if run.state not in RUN_ENDS or run.resuming]
     locked.cancelled.update(unfinished)
     # A run that is cancelled already may still have attempts to kill.
     stop_jobs(locked, runs, kill, code)
