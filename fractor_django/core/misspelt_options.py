@@ -36,7 +36,6 @@ _ELSEWHERE = {
     "limit": ("rate_limit", "concurrency", "max_concurrency"),
     "fair_by": ("fair_key", "fairness_key"),
     "queue": ("queue_name",),
-    "batch": ("batch_size", "flush_every"),
     "schedules": ("cron", "crontab", "run_every"),
 }
 _OPTION_FOR = {name: option for option, names in _ELSEWHERE.items() for name in (option, *names)}

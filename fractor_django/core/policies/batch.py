@@ -26,6 +26,7 @@ class Batch:
 
     @property
     def seconds(self) -> float:
+        """`wait`, in seconds."""
         return wait_seconds(self.wait, "A batch's wait")
 
 

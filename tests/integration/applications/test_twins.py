@@ -40,7 +40,7 @@ NOT_BLOCKING = {
     "for_tenant",
     *("error_class", "error_message", "error_context"),
     *("workflows", "to_mermaid", "to_dot", "using", "aitems"),
-    *("process", "close", "upgrade", "around_job"),
+    *("process", "process_batch", "close", "upgrade", "around_job"),
     *("on_error", "on_success", "on_failure", "on_cancel"),
 }
 TWIN_NAMES = {"wait": "await_result"}
