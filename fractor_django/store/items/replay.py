@@ -7,7 +7,7 @@ from fractor_django.core.exceptions import ReplayRefused
 from fractor_django.store.backends.database import Database
 from fractor_django.store.runs.children import follow_child
 from fractor_django.store.runs.hooks import still_stopping
-from fractor_django.store.runs.redo import rewind
+from fractor_django.store.runs.redo import await_undos, rewind
 from fractor_django.store.runs.requeue import requeue
 from fractor_django.store.runs.reset import children_of, reset_jobs
 from fractor_django.store.runs.settle import Settlement
@@ -127,15 +127,9 @@ def _undo_discards(settlement: Settlement, letters: list[ItemRow]) -> None:
 
 def _resume_after_undos(settlement: Settlement, letters: Collection[ItemRow]) -> list[ItemRow]:
     """Have runs wait for the undos in and above them. Return the dead ones among those undos."""
-    undone = set()
-    for run_id in {each.run_id for each in letters if each.job_id and each.kind not in UNDO_KINDS}:
-        runs = list(settlement.lineage(run_id))
-        while runs and not (runs[-1].undoing or runs[-1].resuming):
-            runs.pop()
-        for run in runs:
-            run.resuming = True
-            undone.add(run.id)
-    return dead_undos(settlement.db, list(undone))
+    run_ids = {each.run_id for each in letters if each.job_id and each.kind not in UNDO_KINDS}
+    waiting = {run.id for run_id in run_ids for run in await_undos(settlement, run_id)}
+    return dead_undos(settlement.db, list(waiting))
 
 
 def _refuse_if_undos_are_owed(settlement: Settlement, run: RunRow) -> None:

@@ -21,6 +21,25 @@ _STOPPED = f"job_id = ? AND state = {{unestimated:'cancelled'}} AND error_code =
 _SUCCEEDED = "job_id = ? AND state = {unestimated:'succeeded'} AND kind <> 'plan'"
 
 
+def await_undos(locked: LockedRuns, run_id: int) -> list[RunRow]:
+    """Have a replay in this run wait for the undos in and above it. Return the runs that wait."""
+    runs = list(locked.lineage(run_id))
+    while runs and not (runs[-1].undoing or runs[-1].resuming):
+        runs.pop()
+    for run in runs:
+        run.resuming = True
+    return runs
+
+
+def resume(locked: LockedRuns, run: RunRow) -> None:
+    """Go on with the replay of a run that owes no undo, unless it must wait for an ancestor."""
+    # While a dead undo kept this run failed, an ancestor may have been cancelled, or have failed.
+    if any(each.was_cancelled for each in locked.lineage(run.parent_id)):
+        stop_runs(locked, [run.id], kill=False, code="cancelled")
+    elif not (run.parent_id and await_undos(locked, run.parent_id)):
+        rewind(locked, run)
+
+
 def rewind(locked: LockedRuns, run: RunRow) -> None:
     """Call it once no undo is owed, neither in this run nor in an ancestor."""
     db = locked.db

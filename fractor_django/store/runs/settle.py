@@ -36,7 +36,7 @@ from . import fanout, undo
 from .children import follow_child
 from .elements import count_elements
 from .hooks import may_have_to_wait, release_hooks
-from .redo import RUN_FAILED, rewind
+from .redo import RUN_FAILED, resume
 from .reset import refresh, reset_jobs
 from .stalled import is_stalled
 from .stop import stop_jobs
@@ -148,9 +148,7 @@ class Settlement(LockedRuns):
             changes.run_state = RunState.CANCELLED if cancelled else RunState.FAILED
         self._apply(run, changes)
         if run.resuming and step.progress is Progress.DONE:
-            ancestors = self.lineage(run.parent_id)
-            if not any(each.undoing or each.resuming for each in ancestors):
-                rewind(self, run)
+            resume(self, run)
 
     def _advance(self, run: RunRow, cancelled: bool) -> Changes:
         """Start and refresh the jobs whose turn has come."""

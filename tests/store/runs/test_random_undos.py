@@ -14,7 +14,7 @@ from tests.sample.workflows.owing import owing, tokens_in
 
 QUICK, ALL = 25, 300
 SEEDS = [pytest.param(n, marks=[pytest.mark.soak] * (n >= QUICK)) for n in range(ALL)]
-# In these, a replay reopens a grandchild whose parent is then replaced.
+# In these, a replay waits in a descendant while an ancestor is replaced or cancelled.
 SEEDS += [pytest.param(n, id=f"held-{n}") for n in (250, 282)]
 
 
