@@ -5,7 +5,7 @@ If that fails while the database is there, each part gets a transaction of its o
 that the one at fault delays no other. What another transaction has locked is set aside.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from math import inf
 from time import monotonic, sleep
@@ -134,6 +134,9 @@ class Dispatcher:
         recorder, waiter = self.recorder, self.waiter
         batch, due = recorder.next_batch(self._most), monotonic() >= waiter.due_at
         writes, queues = batch or recorder.unsettled, None
+        named, waiter.named = waiter.named, ()
+        if named and not (writes or due) and self._claim_named(db, named):
+            return
         # With nothing to write, a read comes first, so that an idle supervisor takes no lock.
         if not writes:
             due = due and waiter.read_due(db) <= 0
@@ -179,6 +182,28 @@ class Dispatcher:
                 waiter.read_due_soon()
             else:
                 waiter.read_due(db)
+
+    def _claim_named(self, db: Database, queues: Collection[str]) -> bool:
+        """Claim from these without asking first, and undo that unless just they were ready."""
+        try:
+            with db.transaction():
+                ahead = Lookahead(db, self._claimant.id, ())
+                deliveries = self.claimer.claim(db, list(queues))
+                db.flush()
+                if set(ahead.ready_queues() or ()) != set(queues):
+                    db.connection.set_rollback(True)
+                    db.readied.clear()
+                    self.claimer.empty.clear()
+                    self._claimant.known_since = 0
+                    return False
+        except Exception as error:
+            self._after_failure(db, error)
+            return True
+        if not self.recorder.unrecorded:
+            self.waiter.poll_at = monotonic() + POLL_SECONDS
+        self._deliver(deliveries)
+        self.waiter.read_due_soon()
+        return True
 
     def _look_ahead(self, db: Database, batch: list[Completion]) -> Lookahead | None:
         """The record's first statement takes the question along, and has brought the answer."""

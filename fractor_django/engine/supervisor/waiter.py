@@ -1,5 +1,6 @@
 """The part of the dispatcher that sleeps, and knows when to wake."""
 
+from collections.abc import Collection
 from math import inf
 from time import monotonic
 
@@ -28,6 +29,8 @@ class Waiter:
         self.notified = False
         #: Whether the work that was last due turned out to be locked by another transaction.
         self.due_is_locked = False
+        #: The queues that the database named as it last woke the dispatcher.
+        self.named: Collection[str] = ()
         self._mailbox, self._errors = mailbox, errors
         self._watcher: Watcher | None = None
 
@@ -53,6 +56,7 @@ class Waiter:
             return False
         self._watcher = self._watcher or db.watcher()
         signalled = self._watcher.wait(seconds, self._mailbox.doorbell)
+        self.named = self._watcher.named
         self.notified = self.notified or signalled
         return signalled
 

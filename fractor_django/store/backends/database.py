@@ -27,7 +27,7 @@ A queue's statistics are always out of date, so these marks keep the planner fro
 import tempfile
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache, partial
 from pathlib import Path
@@ -49,6 +49,9 @@ readied_listeners: list[Callable[["Database", Iterable[str]], None]] = []
 
 class Watcher(Protocol):
     """Tells an idle supervisor that there may be new work."""
+
+    #: The queues that were named in the last wait, as having new work. It is only a hint.
+    named: Collection[str]
 
     def wait(self, timeout: float, wake_fd: int) -> bool:
         """Return true when it is time to look for work. A readable `wake_fd` ends the wait."""
@@ -132,7 +135,7 @@ class Database:
                 self._begin(guarded)
             yield
             if +self.readied:
-                self.announce()
+                self.announce(next(iter(+self.readied)))
                 for listener in readied_listeners:
                     listener(self, +self.readied)
                 self.readied.clear()
@@ -159,12 +162,12 @@ class Database:
         """Wraps the store's statements in a job's transaction, undoing a `SET ROLE` meanwhile."""
         return nullcontext()
 
-    def announce(self) -> None:
+    def announce(self, queue: str = "") -> None:
         """Hint to supervisors that there is work, or will be once the transaction commits."""
         if not self.connection.in_atomic_block:
-            self._notify()
+            self._notify(queue)
         elif not (self._on_commit and self._on_commit()):
-            callback = partial(self._notify)
+            callback = partial(self._notify, queue)
             # Django drops the callback at a commit or a rollback, and one is enough until then.
             self._on_commit = weakref.ref(callback)
             self.connection.on_commit(callback)
@@ -202,13 +205,17 @@ class Database:
     def _end(self, outermost: bool) -> None:
         """Called last in a transaction or a savepoint of the engine's that has not raised."""
 
-    def _notify(self) -> None:
+    def _notify(self, queue: str) -> None:
         raise NotImplementedError
 
     def _run(self, sql: str, parameters: Sequence[Any]) -> Any:
         # The driver's own cursor, so that `DEBUG=True` keeps no log of the engine's statements.
-        self._connect()
-        self.connection.validate_no_broken_transaction()
+        connection = self.connection
+        # A supervisor's transaction has done these checks at its start, and sends many statements.
+        begun = self.of_supervisor and connection.in_atomic_block and connection.connection
+        if not begun or self._has_own_cursor or connection.closed_in_transaction:
+            self._connect()
+        connection.validate_no_broken_transaction()
         return self._send_statement(sql, parameters)
 
     def _connect(self) -> None:

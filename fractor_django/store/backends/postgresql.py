@@ -1,7 +1,7 @@
 """What is particular to PostgreSQL: row locks, notifications, many hosts."""
 
 import select
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from string import Formatter
@@ -18,6 +18,7 @@ from .postgresql_pipeline import Pipeline, Taker
 from .postgresql_session import Session, Statement
 
 CHANNEL = "fractor"
+_NOTIFY = f"SELECT pg_notify('{CHANNEL}', ?){{often}}"
 # NOTIFY takes a lock of the whole server, so a connection sends at most one in this time. A
 # listener polls again after this time, for the work that went unannounced.
 QUIET_SECONDS = 0.01
@@ -130,12 +131,12 @@ class PostgreSQL(Database):
             "SELECT set_config('role', ?, true), set_config('search_path', ?, true)", role, path
         )
 
-    def _notify(self) -> None:
+    def _notify(self, queue: str) -> None:
         # NOTIFY follows the transaction, as commits that notify reach the disk one at a time.
         if monotonic() - self._announced_at > QUIET_SECONDS:
             # The work is stored, and a poll finds it without the hint.
             with suppress(Error):
-                self.execute(f"NOTIFY {CHANNEL}")
+                self.execute(_NOTIFY, queue)
             self._announced_at = monotonic()
 
     def watcher(self) -> "Listener":
@@ -285,12 +286,14 @@ class Listener:
     """A `Watcher` that LISTENs on its own connection, outside any pool, or polls without one."""
 
     def __init__(self, db: PostgreSQL) -> None:
+        self.named: Collection[str] = ()
         self._wrapper = db.connection
         self._raw: Any = None
         self._next_connect = 0.0
         self._poll_times = [0.0]
 
     def wait(self, timeout: float, wake_fd: int) -> bool:
+        self.named = ()
         if self._raw is None and monotonic() >= self._next_connect:
             self._connect()
         with self._wrapper.wrap_database_errors:
@@ -302,8 +305,8 @@ class Listener:
             now = monotonic()
             if self._raw and self._raw.fileno() in ready:
                 self._raw.pgconn.consume_input()
-                while self._raw.pgconn.notifies():
-                    pass
+                notices = iter(self._raw.pgconn.notifies, None)
+                self.named = {each.extra.decode(errors="replace") for each in notices} - {""}
                 self._poll_times = [now + QUIET_SECONDS * factor for factor in (0.5, 1.5, 5)]
                 return True
         if now < self._poll_times[0]:

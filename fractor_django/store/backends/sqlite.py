@@ -1,7 +1,7 @@
 """What is particular to SQLite: one writer, one host."""
 
 import select
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from time import monotonic
@@ -110,7 +110,7 @@ class SQLite(Database):
             return turns.write(raw.execute, self._translate(sql), parameters)
         return raw.execute(self._translate(sql), parameters)
 
-    def _notify(self) -> None:
+    def _notify(self, queue: str) -> None:
         # `data_version` tells other connections, but ignores this connection's own commits.
         self.announced = True
         if ringer := getattr(self.connection, "fractor_ringer", None):
@@ -132,6 +132,8 @@ class VersionWatcher:
 
     It looks when its bell is rung, and polls for the writers that do not ring.
     """
+
+    named: Collection[str] = ()
 
     def __init__(self, db: SQLite) -> None:
         self._db = db

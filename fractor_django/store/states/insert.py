@@ -121,7 +121,7 @@ def insert_one(db: Database, item: NewItem) -> tuple[int, str, float, float, flo
             _wake(db, item, 1)
         return row
     row = db.rows(*_for_one(item, _RETURNING))[0]
-    db.announce()
+    db.announce(item.queue)
     for listener in readied_listeners:
         listener(db, [item.queue])
     return row

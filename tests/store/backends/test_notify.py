@@ -1,13 +1,16 @@
 """On PostgreSQL the hint of new work follows the commit, and is no part of the transaction."""
 
-from contextlib import suppress
+import os
+from contextlib import closing, suppress
 
 import pytest
 from django.db import connection, transaction
 
 from fractor_django.models import WorkItem
 from fractor_django.store.backends import postgresql
+from fractor_django.store.backends.connect import database
 from fractor_django.store.backends.database import Database
+from tests.processes import until
 from tests.sample.workers.basic import Echo
 from tests.sample.workflows.graphs import Handover
 
@@ -18,7 +21,7 @@ def hints(postgresql_only, transactional_db, monkeypatch):
     hints, execute = [], Database.execute
 
     def noting(db, sql, *parameters):
-        if "NOTIFY" in sql:
+        if "pg_notify" in sql:
             hints.append(db.connection.connection.info.transaction_status.name != "IDLE")
         return execute(db, sql, *parameters)
 
@@ -57,3 +60,14 @@ def test_a_connection_that_is_lost_after_the_commit_does_not_fail_the_caller(hin
         Echo.enqueue()
     connection.close()
     assert WorkItem.objects.count() == 1
+
+
+def test_a_hint_names_its_queue(hints):
+    wake, button = os.pipe()
+    with closing(database().watcher()) as watcher:
+        watcher.wait(0, wake)
+        Echo.enqueue(queue="it's é")
+        until(lambda: watcher.wait(1, wake) and watcher.named)
+        assert watcher.named == {"it's é"}
+    os.close(wake)
+    os.close(button)

@@ -6,6 +6,7 @@ import pytest
 from django.db import connection
 
 from fractor_django import Queue, Workflow, job
+from fractor_django.models import WorkItem
 from fractor_django.store.backends.connect import database
 from fractor_django.store.backends.postgresql_pipeline import Pipeline
 from fractor_django.store.reads import views
@@ -78,3 +79,19 @@ def test_only_a_small_output_travels_with_the_next_claim(step):
     assert step(second, "1" * 20_000).outputs == {}
     reads = views.Reads([(*second.claims[0], {"first": "5"})])
     assert views.RunView(views.StoredRun.load(run.pk), "second", reads).output["first"] == 5
+
+
+@pytest.mark.parametrize("other", [None, "paused", "urgent"])
+def test_a_named_queue_is_claimed_from_only_if_asking_would_have_led_there(
+    dispatcher, mailbox, other
+):
+    mailbox.orders[0].queues, mailbox.orders[0].wanted = None, 1
+    expected = Echo.enqueue()
+    if other:
+        expected = Echo.enqueue(queue="mail", priority="high" if other == "urgent" else "low")
+    if other == "paused":
+        Queue("default").pause()
+    dispatcher.waiter.due_at, dispatcher.waiter.named = float("inf"), {"default"}
+    dispatcher.step(database())
+    assert [each.id for each in mailbox.deliveries.popleft()[1].claims] == [expected.pk]
+    assert WorkItem.objects.get(state="running") == expected
