@@ -116,7 +116,10 @@ LOADS: dict[str, tuple[int, Callable[[int], Sequence[Input]]]] = {
     "8_MiB": (40, lambda size: [bytes([n % 256]) * 2**23 for n in range(size)]),
 }
 #: For a load, how many times as fast as each of some peers ours is to be.
-TARGETS = {"no_ops": {"joblib": 1.3}, "8_MiB": {"Pool.map": 1, "imap_unordered": 1}}
+TARGETS: dict[str, dict[str, float]] = {
+    "no_ops": {"joblib": 1.3},
+    "8_MiB": {"Pool.map": 1, "imap_unordered": 1},
+}
 
 
 def measure(pool: str, inputs: Sequence[Input]) -> tuple[float, float]:

@@ -26,9 +26,9 @@ class Proxy(ThreadingTCPServer):
         parts = urlsplit(url)
         user = "".join(parts.netloc.rpartition("@")[:2])
         self.url = parts._replace(netloc=f"{user}127.0.0.1:{self.server_address[1]}").geturl()
-        self.round_trips = 0
+        #: The `time.time()` at which each began.
+        self.round_trips: list[float] = []
         self._upstream = parts.hostname, parts.port or 5432
-        self._counting = threading.Lock()
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
 
     def __exit__(self, *error: object) -> None:
@@ -46,8 +46,7 @@ class Proxy(ThreadingTCPServer):
         while True:
             speaker = select.select([client, server], [], [])[0][0]
             if speaker is client and last is server:
-                with self._counting:
-                    self.round_trips += 1
+                self.round_trips.append(time.time())
                 time.sleep(DELAY_SECONDS)
             if not (data := speaker.recv(CHUNK_BYTES)):
                 return

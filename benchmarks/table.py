@@ -1,6 +1,7 @@
 """The rows of the race: who runs each load, at what size, and our targets."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any
 
 from .row import Entry, Row, Target
@@ -16,8 +17,7 @@ def _both(system: str, size: int, **options: Any) -> Pair:
 
 def _each(ours: Pair, bound: float, peers: Sequence[Entry] = (), **options: Any) -> list[Target]:
     """The same target on each database."""
-    pairs = zip(ours, peers or [None] * len(ours), strict=True)
-    return [Target(entry, bound, peer, **options) for entry, peer in pairs]
+    return [Target(entry, bound, peer, **options) for entry, peer in zip_longest(ours, peers)]
 
 
 def _row(

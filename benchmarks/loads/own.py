@@ -5,8 +5,11 @@ import os
 import random
 import threading
 import time
+from bisect import bisect
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+from statistics import median
 from typing import Any
 
 from django.core.management import call_command
@@ -61,19 +64,29 @@ def coroutines(system: System, size: int) -> float:
 
 
 def far_chain(system: System, size: int) -> Figures:
-    """A step of a chain, with the workers 1 ms from PostgreSQL. All their connections count."""
+    """A step of a chain, with the workers 1 ms from PostgreSQL. All their connections count.
+
+    The median is of the round trips between two steps' starts. The mean also has those of the
+    run's own start and end, and of maintenance.
+    """
     chains = size // CHAIN_LENGTH
     with Proxy(current().url) as proxy:
         os.environ["DATABASE_URL"] = proxy.url
         first = warm_up(system)
         # The first chain makes the children's connections, and prepares statements.
         chain_step(system, first, 1)
-        before = proxy.round_trips
+        proxy.round_trips.clear()
         milliseconds = chain_step(system, first + CHAIN_LENGTH, chains)
-        trips = proxy.round_trips - before
+        trips = sorted(proxy.round_trips)
         system.stop()
     system.verify(first + (chains + 1) * CHAIN_LENGTH)
-    return {"ms": milliseconds, "round trips": trips / (chains * CHAIN_LENGTH)}
+    steps: Any = WorkItem.objects.filter(run__isnull=False, kind="work").order_by("-id")
+    before = [bisect(trips, step.started_at.timestamp()) for step in steps[: chains * CHAIN_LENGTH]]
+    return {
+        "ms": milliseconds,
+        "round trips": median(later - earlier for later, earlier in pairwise(before)),
+        "on average": len(trips) / len(before),
+    }
 
 
 def web_write(system: System, size: int) -> Figures:

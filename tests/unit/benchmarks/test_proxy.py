@@ -15,4 +15,4 @@ def test_a_round_trip_is_counted_once_however_many_writes_it_has():
             for message in (b"a", b"b"):
                 sender.sendall(message)
                 assert receiver.recv(1) == message
-        assert proxy.round_trips == 3
+        assert len(proxy.round_trips) == 3
