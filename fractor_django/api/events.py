@@ -11,7 +11,9 @@ from fractor_django.core.serialization.codec import encode_untyped
 from fractor_django.core.steps import AlreadyFinished
 from fractor_django.models import WorkflowRun, WorkItem
 from fractor_django.store.backends.connect import database, transact
+from fractor_django.store.backends.database import Database
 from fractor_django.store.steps import events
+from fractor_django.store.steps.handover import hand_over
 
 
 def send(work: WorkItem | WorkflowRun, name: str, value: Any, key: str | None) -> bool:
@@ -19,17 +21,10 @@ def send(work: WorkItem | WorkflowRun, name: str, value: Any, key: str | None) -
     to = events.Address(target, work.pk, checked_name(name, "The name of an event"))
     key = None if key is None else checked_name(key, "The key of an event")
     text, db = encode_untyped(value, f"The event {name!r}"), database()
-    if db.shared and db.in_transaction:
-        # A lock that lasted as long as the caller's transaction would hold supervisors up.
-        sent = events.add_event(db, to, text, key)
-        if sent and db.connection.in_atomic_block:
-            db.connection.on_commit(partial(_deliver, to))
-    else:
-        with db.transaction():
-            if sent := events.add_event(db, to, text, key):
-                events.deliver(db, to)
-    if sent or (key and events.has_key(db, to, key)):
-        return bool(sent)
+    if _store(db, to, text, key):
+        return True
+    if key and events.has_key(db, to, key):
+        return False
     rows = type(work)._base_manager.filter(pk=work.pk)
     state = rows.values_list("state", flat=True).first()
     if state is None:
@@ -37,6 +32,23 @@ def send(work: WorkItem | WorkflowRun, name: str, value: Any, key: str | None) -
     else:
         how = "has succeeded" if state == "succeeded" else "was cancelled"
     raise AlreadyFinished(f"{work} {how}, so nothing can take the event {name!r}.")
+
+
+def _store(db: Database, to: events.Address, text: str, key: str | None) -> bool:
+    if db.shared and db.in_transaction:
+        # A lock that lasted as long as the caller's transaction would hold supervisors up.
+        sent = events.add_event(db, to, text, key)
+        if sent and db.connection.in_atomic_block:
+            db.connection.on_commit(partial(_deliver, to))
+        return sent
+    if db.shared and hand_over(db, to, text, key):
+        return True
+    with db.transaction():
+        if not db.shared and hand_over(db, to, text, key):
+            return True
+        if sent := events.add_event(db, to, text, key):
+            events.deliver(db, to)
+    return sent
 
 
 def _deliver(to: events.Address) -> None:

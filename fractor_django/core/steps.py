@@ -22,6 +22,7 @@ class StepState(StrEnum):
     FAILED = "failed"
     TIMED_OUT = "timed_out"
     WAITING = "waiting"
+    DELIVERED = "delivered"  # it has its event, which the job may yet find not to fit
     RETRYING = "retrying"  # it has failed, and has attempts left
     REPLAYED = "replayed"  # it had failed, and a replay has given it fresh attempts
     PENDING = "pending"  # its wait has begun, but the job now waits somewhere else

@@ -135,6 +135,7 @@ class Migration(migrations.Migration):
                             ("failed", "failed"),
                             ("timed_out", "timed_out"),
                             ("waiting", "waiting"),
+                            ("delivered", "delivered"),
                             ("retrying", "retrying"),
                             ("replayed", "replayed"),
                             ("pending", "pending"),

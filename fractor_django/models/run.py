@@ -131,7 +131,7 @@ class WorkflowRun(EngineModel, TakesEvents):
 
     #: False where `enqueue` found an unfinished twin with the same `unique_key`.
     created = True
-    event_target = "run"
+    _event_target = "run"
 
     class Meta(EngineModel.Meta):
         db_table = "fractor_run"

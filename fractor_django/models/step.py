@@ -120,12 +120,12 @@ class TakesEvents:
 
     pk: Any
     #: The field by which an event names this model.
-    event_target: str
+    _event_target: str
 
     @property
     def events(self) -> models.QuerySet[Event]:
         """The events that were sent to it, oldest first: pending, taken or refused."""
-        return EngineQuerySet(Event).filter(**{self.event_target: self.pk}).order_by("id")
+        return EngineQuerySet(Event).filter(**{self._event_target: self.pk}).order_by("id")
 
     def send(self, name: str, value: Any = None, key: str | None = None) -> bool:
         """Send it an event, as part of the caller's transaction. May raise `AlreadyFinished`.
@@ -140,7 +140,7 @@ class TakesEvents:
 class HasSteps(TakesEvents):
     """The methods by which a work item shows its records."""
 
-    event_target = "item"
+    _event_target = "item"
 
     @property
     def steps(self) -> models.QuerySet[Step]:

@@ -5,6 +5,7 @@ A run that is kept for letters which did not fail it is marked as pruned, and lo
 
 from collections.abc import Iterable, Iterator
 from functools import partial
+from typing import Any
 
 from .backends.connect import database, transact
 from .backends.database import Database, unlocked_page
@@ -37,9 +38,11 @@ def prune(keep_seconds: float) -> Iterator[int]:
     for table, delete in (("fractor_run", _prune_runs), ("fractor_item", _prune_items)):
         # Ids rise with time, so no index on finishing times has to be paid for at each record.
         after = 0
-        while ids := _old_page(table, after, cutoff):
-            yield transact(partial(delete, ids=ids, cutoff=cutoff))
-            after = ids[-1]
+        while last := _end_of_old_page(table, after, cutoff):
+            # Work that sleeps for long stays on these pages, and costs them no transaction.
+            sql = f"SELECT id FROM {table} WHERE id > ? AND id <= ? AND finished_at < ? ORDER BY id"
+            ids, after = database().column(sql, after, last, cutoff), last
+            yield transact(partial(delete, ids=ids, cutoff=cutoff)) if ids else 0
 
 
 def prune_limits(db: Database) -> int:
@@ -61,9 +64,11 @@ def delete_items(db: Database, item_ids: list[int]) -> int:
     return db.execute("DELETE FROM fractor_item WHERE id {in_ids}", item_ids)
 
 
-def _old_page(table: str, after: int, cutoff: float) -> list[int]:
-    sql = f"SELECT id, created_at FROM {table} WHERE id > ? ORDER BY id LIMIT ?"
-    return [row_id for row_id, created in database().rows(sql, after, PAGE) if created < cutoff]
+def _end_of_old_page(table: str, after: int, cutoff: float) -> Any:
+    """The id of the last old row on the next page, if that has one."""
+    page = f"SELECT id, created_at FROM {table} WHERE id > ? ORDER BY id LIMIT ?"
+    sql = f"SELECT max(id) FROM ({page}) AS page WHERE created_at < ?"
+    return database().value(sql, after, PAGE, cutoff)
 
 
 def _prune_runs(db: Database, ids: list[int], cutoff: float) -> int:

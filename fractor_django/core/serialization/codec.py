@@ -235,12 +235,18 @@ def encode_untyped(value: Any, what: str) -> str:
     if not isinstance(value, dict | list | tuple | set | frozenset):
         return codec_for(value.__class__).encode(value, what)
     try:
-        data = to_json(value)
+        if isinstance(value, dict):
+            keys = _from_json(to_json(dict.fromkeys(value)))
+            parts = [encode_untyped(part, what) for part in value.values()]
+            data = quick_json(dict(zip(keys, map(msgspec.Raw, parts), strict=True)))
+        else:
+            data = quick_json([msgspec.Raw(encode_untyped(part, what)) for part in value])
     except RecursionError:
         raise _too_deep(what) from None
-    except Exception as error:
-        problem = find_mismatch(value, to_json) or error
-        raise PayloadError(f"{what} cannot be stored: {problem}.") from None
+    except PayloadError:
+        raise
+    except (TypeError, ValueError) as error:
+        raise PayloadError(f"{what} has keys that cannot be stored: {error}.") from None
     _check_limits(data, what)
     return data.decode()
 

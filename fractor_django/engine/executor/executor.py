@@ -152,9 +152,11 @@ class Executor:
             for each in ctx.claims:
                 signals.item_started.send_robust(WorkItem, item_id=each.id, **facts)
         outcome = self._call(invoker, ctx, call)
-        if not isinstance(outcome, WorkResult):
-            if ctx.journal is not None and ctx.journal.ending:
+        if ctx.journal is not None:
+            ctx.journal.close()
+            if ctx.journal.ending:
                 return self._ended(invoker, ctx, ctx.journal.ending)
+        if not isinstance(outcome, WorkResult):
             return outcome
         return self._failed(invoker, ctx, outcome, own_work=outcome.error_code != UNSTORABLE)
 

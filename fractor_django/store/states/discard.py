@@ -20,7 +20,8 @@ def discard_letters(locked: LockedRuns, item_ids: list[int]) -> int:
     # A letter that stands for a child's undos then follows that child, whose other undos go on.
     undos = with_causes(locked.db, list(filter(_stands_for_undos, letters)))
     _discard(locked, list({*own, *(each for each in undos if not _stands_for_undos(each))}))
-    abandon(locked, [each.child_run_id for each in own if each.child_run_id])
+    sql = "SELECT id FROM fractor_run WHERE parent_item_id {in_ids}"
+    abandon(locked, locked.db.column(sql, [each.id for each in own]))
     return len(letters)
 
 

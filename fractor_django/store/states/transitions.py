@@ -119,14 +119,16 @@ def move_where(
     where: str,
     *parameters: Any,
     queues: Iterable[str] | None = None,
+    lead: str = "",
     **columns: str,
 ) -> int:
     """Apply a transition between waiting states to the items that match. Return their count.
 
     A caller that knows the queue to wake for each item gives `queues`, and spares reading them.
+    `lead` is a `WITH` clause, whose parameters come first.
     """
     assert {*transition.sources, *transition.targets}.issubset(Transition.CANCEL.sources)
-    sql = _statement(transition, where, **columns)
+    sql = lead + _statement(transition, where, **columns)
     if queues is None and ItemState.READY in transition.targets:
         queues = db.column(sql + " RETURNING queue", *parameters)
         count = len(queues)

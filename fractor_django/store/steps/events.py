@@ -6,7 +6,6 @@ the waiting item, or `waits.can_go_on` sees the event. If the sender dies in bet
 has a supervisor deliver it.
 """
 
-from functools import cache
 from typing import NamedTuple
 
 from fractor_django.store.backends.connect import database, transact
@@ -28,10 +27,6 @@ class Address(NamedTuple):
     name: str
 
 
-_TAKES_EVENTS = {
-    "item": "state || '' NOT IN ('succeeded', 'cancelled') AND cancelling = 0",
-    "run": "state || '' NOT IN ('succeeded', 'cancelled')",
-}
 _PARKED = """({unindexed:item.state} = 'blocked' AND item.blocked_for || '' = 'event'
            OR {unindexed:item.state} = 'scheduled' AND item.snoozed_for || '' = 'event')"""
 _HEAD = """SELECT * FROM (SELECT id, value_json FROM fractor_event
@@ -39,16 +34,42 @@ _HEAD = """SELECT * FROM (SELECT id, value_json FROM fractor_event
 _FIRST = f"{_HEAD.format('item')} UNION ALL {_HEAD.format('run')} ORDER BY id LIMIT 1{{often}}"
 
 
-def add_event(db: Database, to: Address, value_json: str, key: str | None) -> int | None:
-    """Return the event's id, or `None` if its key is known or the work takes no more events."""
-    event_id: int | None = db.value(
+def takes_events(target: str) -> str:
+    """The condition that a row of items, or of runs, may be sent an event."""
+    stopping = " AND cancelling = 0" if target == "item" else ""
+    return f"state || '' NOT IN ('succeeded', 'cancelled'){stopping}"
+
+
+def is_pending(item: str, run: str, name: str) -> str:
+    """The condition that an event waits for an item or for its run. Each argument is SQL."""
+    return " OR ".join(
+        f"""EXISTS (SELECT 1 FROM fractor_event AS event WHERE event.{column} = {own}
+                    AND event.state = 'pending' AND event.name = {name})"""
+        for column, own in (("item_id", item), ("run_id", run))
+    )
+
+
+def first_waiter(target: str) -> str:
+    """The query for the item that has waited longest, given an address's id and name."""
+    # The order of one item's records must not lead a planner to the index of all waits.
+    index, order = ("waiting", "+ 0") if target == "item" else ("of_run", "")
+    return f"""SELECT item.id FROM fractor_step AS wait {{index: fractor_step_{index}}}
+        CROSS JOIN fractor_item AS item
+        WHERE wait.state = 'waiting' AND wait.kind = 'event' AND wait.{target}_id = ?
+          AND wait.name = ? AND item.id = {{looked_up:wait.item_id}} AND {_PARKED}
+        ORDER BY wait.started_at {order} LIMIT 1"""
+
+
+def add_event(db: Database, to: Address, value_json: str, key: str | None) -> bool:
+    """False if its key is known, or if the work takes no more events."""
+    count = db.execute(
         f"""INSERT INTO fractor_event ({to.target}_id, name, key, value_json, created_at, check_at)
             SELECT id, ?, ?, ?, {{now}}, {{now}} + {CHECK_SECONDS} FROM fractor_{to.target}
-            WHERE id = ? AND {_TAKES_EVENTS[to.target]}
-            ON CONFLICT DO NOTHING RETURNING id{{often}}""",
+            WHERE id = ? AND {takes_events(to.target)}
+            ON CONFLICT DO NOTHING{{often}}""",
         *(to.name, key, value_json, to.id),
     )
-    return event_id
+    return count > 0
 
 
 def has_key(db: Database, to: Address, key: str) -> bool:
@@ -62,7 +83,8 @@ def deliver(db: Database, to: Address) -> bool:
         lock_trees(db, [to.id])
     elif db.shared:
         db.rows("SELECT 1 FROM fractor_item WHERE id = ? {lock}{often}", to.id)
-    return move_where(db, Transition.WAKE, _waiter(to.target), to.id, to.name, due_at="{now}") > 0
+    where = f"id = ({first_waiter(to.target)}){{often}}"
+    return move_where(db, Transition.WAKE, where, to.id, to.name, due_at="{now}") > 0
 
 
 def deliver_overdue(all_at_once: bool = False) -> bool:
@@ -87,11 +109,18 @@ def first_pending(db: Database, claim: Claim, name: str) -> tuple[int, str] | No
     return rows[0] if rows else None
 
 
-def take(db: Database, claim: Claim, event_id: int, refusal: str | None = None) -> bool:
-    """Mark an event as taken, or as refused. False if another job has come first."""
-    sql = """UPDATE fractor_event SET state = ?, taker_id = ?, refusal = ?, check_at = NULL
+def take(db: Database, claim: Claim, event_id: int) -> bool:
+    """False if another job has come first."""
+    sql = """UPDATE fractor_event SET state = 'taken', taker_id = ?, check_at = NULL
              WHERE id = ? AND state || '' = 'pending'{often}"""
-    return db.execute(sql, "refused" if refusal else "taken", claim.id, refusal, event_id) > 0
+    return db.execute(sql, claim.id, event_id) > 0
+
+
+def refuse(db: Database, event_id: int, why: str) -> None:
+    """Mark a taken event as one that did not fit."""
+    db.execute(
+        "UPDATE fractor_event SET state = 'refused', refusal = ? WHERE id = ?", why, event_id
+    )
 
 
 def _check(db: Database, event_id: int, to: Address) -> None:
@@ -101,15 +130,3 @@ def _check(db: Database, event_id: int, to: Address) -> None:
            WHERE id = ? AND state || '' = 'pending'""",
         *(again, 5 * CHECK_SECONDS, event_id),
     )
-
-
-@cache
-def _waiter(target: str) -> str:
-    index = "fractor_step_waiting" if target == "item" else "fractor_step_of_run"
-    return f"""id = (
-        SELECT step.item_id FROM fractor_step AS step {{index: {index}}}
-        WHERE step.state = 'waiting' AND step.kind = 'event' AND step.{target}_id = ?
-          AND step.name = ? AND EXISTS (
-              SELECT 1 FROM fractor_item AS item
-              WHERE item.id = {{looked_up:step.item_id}} AND {_PARKED})
-        ORDER BY step.started_at {"+ 0" * (target == "item")} LIMIT 1){{often}}"""

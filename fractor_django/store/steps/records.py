@@ -28,7 +28,7 @@ class Record(NamedTuple):
 
 _COLUMNS = select_list(Record, value_json=if_small("value_json"), error_json=if_small("error_json"))
 _PAGE = f"""SELECT {_COLUMNS} FROM fractor_step WHERE item_id = ? AND position > ?
-            ORDER BY position LIMIT {PAGE}{{often}}"""
+            ORDER BY position LIMIT ?{{often}}"""
 _SUCCESS = f"""
     INSERT INTO fractor_step (item_id, position, of_fallback, kind, name, number, state,
                               started_at, finished_at, value_json)
@@ -45,7 +45,8 @@ _SAVE = f"""
     ON CONFLICT (item_id, position) DO UPDATE
     SET state = excluded.state, failed_attempts = excluded.failed_attempts,
         due_at = excluded.due_at, finished_at = excluded.finished_at,
-        value_json = coalesce(nullif(excluded.value_json, ''), step.value_json),
+        value_json = CASE WHEN excluded.kind = 'event' AND excluded.state <> 'succeeded' THEN NULL
+                          ELSE coalesce(nullif(excluded.value_json, ''), step.value_json) END,
         error_json = coalesce(nullif(excluded.error_json, ''), step.error_json),
         type_json = coalesce(excluded.type_json, step.type_json)
     WHERE step.state = ?{{often}}"""
@@ -58,7 +59,7 @@ def read_records(db: Database, item_id: int) -> Iterator[Record]:
     """All of an item's records in their order, with one statement for each page."""
     after = -1
     while True:
-        rows = db.rows(_PAGE, item_id, after)
+        rows = db.rows(_PAGE, item_id, after, PAGE)
         yield from [_new(Record, row) for row in rows]
         if len(rows) < PAGE:
             return
@@ -73,7 +74,8 @@ def read_large(db: Database, item_id: int, position: int, column: str) -> Any:
 def add_success(db: Database, claim: Claim, record: Record, took: float) -> bool:
     """The quick way for a step that succeeds at once. False also where the item is cancelled."""
     values = record.position, record.name, record.number, took, record.value_json
-    return db.execute(_SUCCESS, *values, claim.id, claim.fencing_token) > 0
+    with db.turn_at_long_writes():
+        return db.execute(_SUCCESS, *values, claim.id, claim.fencing_token) > 0
 
 
 def save(
@@ -92,6 +94,12 @@ def save(
 def mark_fatal(db: Database, claim: Claim, position: int) -> None:
     sql = f"UPDATE fractor_step SET fatal = true WHERE {_OWN_RECORD}"
     db.execute(sql, position, claim.id, claim.fencing_token)
+
+
+def accept(db: Database, claim: Claim, position: int) -> bool:
+    """Note that a delivered event fits. False if the claim is stale."""
+    sql = f"UPDATE fractor_step SET state = 'succeeded' WHERE {_OWN_RECORD}{{often}}"
+    return db.execute(sql, position, claim.id, claim.fencing_token) > 0
 
 
 def set_aside(db: Database, claim: Claim, position: int) -> None:

@@ -9,13 +9,13 @@ from fractor_django.store.states.transitions import move_where
 from fractor_django.store.states.trees import RunRow
 from fractor_django.workflow.states import RUN_ENDS, Transition
 
+from .events import is_pending
+
 _UNFINISHED_CHILD = "SELECT 1 FROM fractor_run WHERE finished_at IS NULL AND parent_item_id = {}"
-_HAS_EVENT = """EXISTS (SELECT 1 FROM fractor_event
-                        WHERE {0}_id = r.{0} AND state = 'pending' AND name = r.name)"""
 _CAN_GO_ON = f"""
     SELECT r.item FROM {{rows: item int, run int, kind text, name text}} AS r
     WHERE CASE WHEN r.kind = 'event'
-               THEN {_HAS_EVENT.format("item")} OR {_HAS_EVENT.format("run")}
+               THEN {is_pending("r.item", "r.run", "r.name")}
                ELSE NOT EXISTS ({_UNFINISHED_CHILD.format("r.item")}) END"""
 _CHILDREN_ENDED = f"""id {{in_ids}} AND blocked_for || '' = 'children'
     AND NOT EXISTS ({_UNFINISHED_CHILD.format("{looked_up:fractor_item.id}")})"""

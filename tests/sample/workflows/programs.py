@@ -2,13 +2,16 @@
 
 import os
 import signal
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
+from typing import Any
 
 from fractor_django import (
     BusinessError,
     EventTimeout,
+    Retry,
     StepFailed,
     Workflow,
     current_context,
@@ -110,3 +113,123 @@ class Ballot(Workflow):
     @job(each=lambda ctx: range(ctx.arguments.voters))
     def vote(self, ctx) -> int:
         return ctx.wait_for("vote", int)
+
+
+@worker
+def slow_to_suspend(topic: str) -> int:
+    """It stands at the gate after its wait is recorded, and before its supervisor knows of it."""
+    try:
+        return current_context().wait_for("number", int)
+    finally:
+        trace.note(topic)
+        trace.pass_gate(topic)
+
+
+class SlowToSuspend(Workflow):
+    topic: str
+
+    listen = job(slow_to_suspend, input=lambda ctx: ctx.arguments.topic)
+
+
+@worker
+def impatient(timeout: float) -> list[int]:
+    """What it hears up to the number 0. It waits again after each timeout."""
+    ctx, heard = current_context(), []
+    while 0 not in heard:
+        with suppress(EventTimeout):
+            heard.append(ctx.wait_for("number", int, timeout))
+    return heard
+
+
+@worker
+def killed_in_a_step(topic: str, atomic: bool) -> str:
+    def effect() -> str:
+        book(topic, 2)
+        trace.note(topic, key := ctx.idempotency_key)
+        die_once(topic)
+        return key
+
+    ctx = current_context()
+    ctx.step("before", book, topic, 1)
+    return ctx.step("effect", effect, atomic=atomic)
+
+
+def gated(topic: str) -> int:
+    """Each process has a gate of its own."""
+    trace.note(topic, os.getpid())
+    trace.pass_gate(f"{topic}.{os.getpid()}")
+    return os.getpid()
+
+
+@worker
+def held_in_a_step(topic: str) -> int:
+    ctx = current_context()
+    try:
+        pid = ctx.step("held", gated, topic)
+        ctx.step("after", book, topic, pid)
+        return pid
+    finally:
+        trace.note(f"{topic}.left", os.getpid())
+
+
+class Sleeper(Workflow):
+    """A process with `DEPLOYED` in its environment has the next version of it."""
+
+    topic: str
+
+    @job
+    def before(self, ctx) -> str:
+        return "before"
+
+    @job(needs=before)
+    def rest(self, ctx) -> list[str]:
+        words = [ctx.output[self.before]]
+        if "DEPLOYED" in os.environ:
+            words.append(ctx.step("added", noted, self.topic, "added"))
+        words.append(ctx.step("first", noted, self.topic, "first"))
+        words.append(ctx.run_child("greet", Greeting(topic=self.topic))["send"])
+        ctx.sleep(DAY)
+        return [*words, ctx.wait_for("word", str)]
+
+
+class Script(Workflow):
+    """Follows `lines`, each a list that starts with what to do, and gives what each gave."""
+
+    account: str
+    lines: list[Any]
+
+    @job(retry=Retry(attempts=2, delay=DAY))
+    def follow(self, ctx) -> list[Any]:
+        return follow(self.account, self.lines)
+
+
+@worker(retry=Retry(attempts=2, delay=DAY))
+def follow(account: str, lines: list[Any]) -> list[Any]:
+    ctx, said = current_context(), []
+
+    def booked(number: int, failures: int) -> int:
+        book(account, number)
+        # A crash counts in `ctx.attempt`, and must not change how the step ends.
+        if ctx.attempt - ctx.claim.crashes <= failures:
+            raise ConnectionError
+        return number
+
+    for what, name, *rest in lines:
+        try:
+            match what:
+                case "atomic":
+                    said.append(ctx.step(name, booked, *rest, atomic=True))
+                case "plain":
+                    said.append(ctx.step(name, len, said, returns=int))
+                case "sleep":
+                    said.append(ctx.sleep(DAY))
+                case "wait":
+                    said.append(ctx.wait_for(name, int))
+                case "timeout":
+                    ctx.wait_for("never", timeout=DAY)
+                case "children":
+                    scripts = [Script(account=account, lines=each) for each in rest]
+                    said.append([each["follow"] for each in ctx.run_child(name, scripts)])
+        except (StepFailed, EventTimeout) as error:
+            said.append(type(error).__name__)
+    return said

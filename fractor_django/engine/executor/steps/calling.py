@@ -53,7 +53,7 @@ def step(
     record = journal.find("step", key)
     if record and (record[5] == "succeeded" or record[5] == "failed"):
         return _recorded(journal, key, record, codec)
-    journal.begin()
+    journal.begin(is_new=record is None)
     call = StepCall(journal, key, record, codec, retry)
     run = _run_atomically if atomic else _run
     if not tracers():
@@ -101,7 +101,7 @@ async def astep(
 def _find_or_begin(journal: Journal, key: Key) -> Record | None:
     record = journal.find("step", key)
     if not (record and record.state in ("succeeded", "failed")):
-        journal.begin()
+        journal.begin(is_new=record is None)
     return record
 
 
@@ -168,6 +168,7 @@ def _run_atomically(call: StepCall, function: Callable[[], Any]) -> str:
     journal, key, before, _, retry = call
     began, db = monotonic(), journal.db
     with journal.guarded():
+        journal.confirm()
         attempt = AtomicAttempt()
     with attempt, closing(SessionWatch(db.connection)) as watch:
         value = _call(call, function)

@@ -3,17 +3,18 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from itertools import count
 from threading import get_ident
 from time import monotonic
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
+from django.db import Error as DatabaseError
 from django.db import connections
 
 from fractor_django.core.attempts.runner import raised
-from fractor_django.core.exceptions import ContextError
+from fractor_django.core.exceptions import ContextError, JobTimeout
 from fractor_django.core.options import checked_name
 from fractor_django.core.result import WorkResult
 from fractor_django.core.steps import StepKind, StepState, Suspension
@@ -80,8 +81,10 @@ class Journal:
     def __init__(self, ctx: "JobContext") -> None:
         self.ctx, self.claim = ctx, ctx.claim
         self.ending: Ending | None = None
-        #: The position of the record behind each `StepFailed` that has been raised.
+        #: The record behind each `StepFailed` that has been raised.
         self.failures: dict[BaseException, Record] = {}
+        #: The records of delivered events that the job has read, and that do not say so yet.
+        self.accepted: list[Record] = []
         #: The async calls that are under way.
         self.busy: set[asyncio.Future[None]] = set()
         #: Whether the records have been read. An item's first claim has none to read.
@@ -91,7 +94,8 @@ class Journal:
         self._records: dict[Key, Record] = {}
         self._waiting: list[Record] = []
         self._numbers: dict[tuple[str, str], count[int]] = defaultdict(count)
-        self._positions = count()
+        # Threads of one job may record at once, and only a `count` is safe for that.
+        self._positions, self._next_position = count(), 0
         self._databases: dict[int, Database] = {}
         self._has_other_databases = len(connections.settings) > 1
         self._trusted_until = monotonic() + TRUSTED_SECONDS
@@ -139,8 +143,10 @@ class Journal:
         """The record of a key, if it has been read already."""
         return self._records.get(key)
 
-    def begin(self) -> None:
+    def begin(self, is_new: bool) -> None:
         """Stop the attempt before new work, if it has been cancelled or its claim is stale."""
+        if is_new and self._next_position >= MOST_RECORDS:
+            self._fail_at_bound()
         if monotonic() > self._trusted_until:
             with self.guarded():
                 if is_cancelled(self.db, self.claim):
@@ -149,15 +155,14 @@ class Journal:
     def new_record(self, key: Key, state: str, value_json: str | None = None) -> Record:
         position = next(self._positions)
         if position >= MOST_RECORDS:
-            self.fail(
-                f"has recorded {MOST_RECORDS:,} steps and waits, which is the most for one item. "
-                "Move the work of each round, or of many, into child runs with ctx.run_child."
-            )
+            self._fail_at_bound()
+        self._next_position = position + 1
         return Record(position, self._of_fallback, *key, state, 0, None, value_json)
 
     def add_success(self, key: Key, value_json: str, took: float) -> None:
         record = self.new_record(key, StepState.SUCCEEDED, value_json)
         try:
+            self.confirm()
             if records.add_success(self.db, self.claim, record, took):
                 self._trusted_until = monotonic() + TRUSTED_SECONDS
                 return
@@ -171,9 +176,22 @@ class Journal:
         self, record: Record, before: Record | None, took: float = 0, type_json: str | None = None
     ) -> Record:
         """Store a new record, or one that replaces `before`. Raise if the claim is stale."""
+        self.confirm()
         if not records.save(self.db, self.claim, record, before and before.state, took, type_json):
             raise Superseded
         return record
+
+    def confirm(self) -> None:
+        """Store that the accepted events fit. Once a record depends on one, none may refuse it."""
+        for record in self.accepted[:]:
+            if not records.accept(self.db, self.claim, record.position):
+                raise Superseded
+        self.accepted.clear()
+
+    def close(self) -> None:
+        # If this is lost, a later pass accepts the events again.
+        with suppress(Superseded, DatabaseError):
+            self.confirm()
 
     def text_of(self, record: Record, column: str) -> str:
         text: str = getattr(record, column)
@@ -199,8 +217,8 @@ class Journal:
         if isinstance(error, Superseded):
             self.stop(Ending(Released(started=True)))
         # As after a crash, a lost connection costs no attempt, unless the job must never repeat.
-        retry = self.ctx.spec.retry
-        self.stop(Ending(None, raised(error), False, began=bool(retry and not retry.crashes)))
+        retry, own_work = self.ctx.spec.retry, isinstance(error, JobTimeout)
+        self.stop(Ending(None, raised(error), own_work, began=bool(retry and not retry.crashes)))
 
     def fail(self, problem: str) -> NoReturn:
         """End the attempt at a bound, where catching an error would only loop."""
@@ -223,6 +241,12 @@ class Journal:
     def refuse(self, call: str, place: str) -> NoReturn:
         raise ContextError(f"{self.ctx.spec.label} called ctx.{call} in {place}.")
 
+    def _fail_at_bound(self) -> NoReturn:
+        self.fail(
+            f"has recorded {MOST_RECORDS:,} steps and waits, which is the most for one item. "
+            "Move the work of each round, or of many, into child runs with ctx.run_child."
+        )
+
     def _is_jobs(self, connection: Any) -> bool:
         """Whether a connection's open transaction is more than that of the test around the job."""
         blocks = connection.atomic_blocks[self.ctx.test_blocks.get(connection.alias, 0) :]
@@ -232,5 +256,6 @@ class Journal:
         found = list(records.read_records(db, self.claim.id))
         self._records = {each[2:5]: each for each in found if each[1] == self._of_fallback}
         self._waiting = [each for each in found if each[5] == "waiting"]
-        self._positions = count(found[-1].position + 1 if found else 0)
+        self._next_position = found[-1].position + 1 if found else 0
+        self._positions = count(self._next_position)
         self.loaded = True

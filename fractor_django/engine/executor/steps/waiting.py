@@ -15,6 +15,7 @@ from fractor_django.core.steps import EventTimeout, StepState
 from fractor_django.core.text import printable, storable
 from fractor_django.store.items.attempts import Superseded, is_cancelled
 from fractor_django.store.steps import events
+from fractor_django.store.steps.handover import handed_event
 from fractor_django.store.steps.records import Record
 
 from .journal import Journal, Key
@@ -49,8 +50,18 @@ def wait_for(journal: Journal, key: Key, codec: Codec, timeout: End | None) -> A
     before = journal.find("wait_for", key)
     if before and before.state == StepState.SUCCEEDED:
         return journal.decode(codec.decode, journal.text_of(before, "value_json"), key)
+    if before and before.state == StepState.DELIVERED:
+        with journal.guarded():
+            value, why_not = _read(codec, journal.text_of(before, "value_json"), key[1])
+            if not why_not:
+                journal.accepted.append(before)
+                return value
+            with journal.db.transaction():
+                event_id = handed_event(journal.db, journal.claim, key[1])
+                before = journal.save(before._replace(state=StepState.WAITING), before)
+                _refuse(journal, event_id, why_not)
     if not (before and before.state == StepState.TIMED_OUT):
-        journal.begin()
+        journal.begin(is_new=before is None)
         with journal.guarded():
             type_json = dump_type(codec.annotation)
             # An event that is there wins over the timeout, however late the job has been resumed.
@@ -91,33 +102,33 @@ def _take_event(
     db, claim, name = journal.db, journal.claim, key[1]
     while event := events.first_pending(db, claim, name):
         event_id, text = event
-        try:
-            value = codec.decode(text, f"The event {name!r}")
-        except Exception as error:
-            if not _is_misfit(error):
-                raise
-            _refuse(journal, event_id, error)
-            continue
+        value, why_not = _read(codec, text, name)
         with db.transaction():
-            if events.take(db, claim, event_id):
-                record = before or journal.new_record(key, StepState.SUCCEEDED)
-                record = record._replace(state=StepState.SUCCEEDED, value_json=text)
-                journal.save(record, before, 0, type_json)
-                return (value,)
+            if not events.take(db, claim, event_id):
+                continue
+            if why_not:
+                if is_cancelled(db, claim):
+                    raise Superseded
+                _refuse(journal, event_id, why_not)
+                continue
+            record = before or journal.new_record(key, StepState.SUCCEEDED)
+            record = record._replace(state=StepState.SUCCEEDED, value_json=text)
+            journal.save(record, before, 0, type_json)
+            return (value,)
     return None
 
 
-def _is_misfit(error: Exception) -> bool:
-    """Whether the event is at fault, as when it names a row that does not exist."""
-    return isinstance(error, PayloadError | ObjectDoesNotExist)
+def _read(codec: Codec, text: str, name: str) -> tuple[Any, str]:
+    """An event's value, or else why it does not fit."""
+    try:
+        return codec.decode(text, f"The event {name!r}"), ""
+    except (PayloadError, ObjectDoesNotExist) as error:
+        return None, storable(str(error)[:MAX_REFUSAL]) or type(error).__name__
 
 
-def _refuse(journal: Journal, event_id: int, error: Exception) -> None:
-    db, why = journal.db, storable(str(error)[:MAX_REFUSAL]) or type(error).__name__
-    if is_cancelled(db, journal.claim):
-        raise Superseded
-    if events.take(db, journal.claim, event_id, refusal=why):
-        job_logger.warning(
-            "%s #%d has refused an event, and waits on. %s",
-            *(journal.claim.name, journal.claim.id, printable(why)),
-        )
+def _refuse(journal: Journal, event_id: int, why: str) -> None:
+    events.refuse(journal.db, event_id, why)
+    job_logger.warning(
+        "%s #%d has refused an event, and waits on. %s",
+        *(journal.claim.name, journal.claim.id, printable(why)),
+    )

@@ -14,6 +14,7 @@ from fractor_django.testing import drain
 from tests.sample import trace
 from tests.sample.workflows import traced
 from tests.sample.workflows.carried import Carried
+from tests.sample.workflows.programs import follow
 
 
 @contextmanager
@@ -141,3 +142,13 @@ def test_a_workflow_is_one_trace_across_processes(tracer, burst, topic):
     assert len({each.get("fractor.run.id") for each in attempts} - {None}) == 2
     assert [each.get("error.type") for each in attempts].count("ProcessCrashed") == 1
     assert len(spans_of(topic, "INTERNAL")) == 2
+
+
+def test_each_step_that_runs_has_a_span_under_its_attempt(db, tracer, topic):
+    follow.enqueue(topic, [["plain", "a"], ["atomic", "b", 1, 1]])
+    drain(skip_waits=True)
+    first, second = (span["context"]["span_id"] for span in spans_of(topic, "CONSUMER"))
+    assert [
+        (span["name"], span["parent_id"], span["attributes"].get("error.type"))
+        for span in spans_of(topic, "INTERNAL")
+    ] == [("step a", first, None), ("step b", first, "ConnectionError"), ("step b", second, None)]

@@ -20,6 +20,7 @@ from fractor_django.testing import drain
 from tests.integration.integrations import tasks
 from tests.sample import trace
 from tests.sample.workflows import traced
+from tests.sample.workflows.programs import follow
 
 TRACE_ID = "ab" * 16
 
@@ -207,3 +208,13 @@ def test_timeouts_and_crashes_are_one_event_each_by_the_end(set_up_sentry, burst
     assert events[2]["fingerprint"] == events[3]["fingerprint"]
     assert worker.output.count(" ERROR ") == len(items)
     assert libraries.wait(0).result == ["sentry_sdk"]
+
+
+def test_each_step_that_runs_has_a_span_and_a_caught_failure_has_no_event(db, set_up_sentry, topic):
+    set_up_sentry(traces_sample_rate=1)
+    follow.enqueue(topic, [["plain", "a"], ["atomic", "b", 1, 2]])
+    drain(skip_waits=True)
+    sentry_sdk.flush()
+    steps = [span for span in trace.notes(f"{topic}.spans") if span["op"] == "queue.step"]
+    failed = [(span["fractor.step.name"], "error" in span.get("status", "")) for span in steps]
+    assert (failed, trace.notes(topic)) == ([("a", False), ("b", True), ("b", True)], [])
