@@ -2,6 +2,7 @@
 
 import os
 import platform
+import signal
 import subprocess
 import sys
 from argparse import ArgumentParser, ArgumentTypeError
@@ -93,6 +94,8 @@ def _machine() -> str:
 
 
 if __name__ == "__main__":
+    # So that `timeout` too leaves no store behind.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         sys.exit(main(sys.argv[1:]))
     except KeyboardInterrupt:
