@@ -11,7 +11,7 @@ from .search import Found, Search
 
 PAGE = 50
 #: To fill one page: how many rows are filtered, and how many of those that pass are searched.
-FILTER_LIMIT, SCAN_LIMIT = 50_000, 5_000
+FILTER_LIMIT, SCAN_LIMIT = 25_000, 5_000
 
 NEWEST_FIRST = ("-id",)
 

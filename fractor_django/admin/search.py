@@ -26,6 +26,7 @@ LONG_TEXT = 2_000_000
 # Each such value is a second read, and counts for at least this many.
 _LEAST_COST = 10_000
 _LAYOUT = re.compile(r"[\s\\…]+")
+_PUNCTUATION = re.compile(r"\W+")
 
 
 class Phrase:
@@ -34,6 +35,7 @@ class Phrase:
     def __init__(self, text: str) -> None:
         self._text = _LAYOUT.sub("", _folded(text))
         self._words = re.findall(r"\w+", _folded(text))
+        self._stretches = [_PUNCTUATION.sub("", part) for part in _folded(text).split("*")]
 
     def is_in(self, shown: Iterable[str | None]) -> bool:
         """Whether a row that shows these texts matches."""
@@ -42,7 +44,13 @@ class Phrase:
     def may_be_in(self, stored: str) -> bool:
         """A quick test of text that is not masked or laid out yet. It never misses a match."""
         folded = _folded(stored)
-        return all(word in folded for word in self._words) or "\\u" in stored
+        if "\\u" in stored:
+            return True
+        if not all(word in folded for word in self._words):
+            return False
+        # Words such as `number` and `3` are in most rows, but seldom side by side.
+        letters = _PUNCTUATION.sub("", folded)
+        return all(stretch in letters for stretch in self._stretches)
 
 
 class Found(NamedTuple):
@@ -56,7 +64,7 @@ class Search:
     """A search of one model's rows. A subclass says which texts its pages show."""
 
     model: ClassVar[type[Model]]
-    #: The columns of plain text, and those of JSON.
+    #: The columns of plain text, with the name first, and those of JSON.
     plain: ClassVar[tuple[str, ...]]
     values: ClassVar[tuple[str, ...]]
 
@@ -115,7 +123,7 @@ class Search:
         for row in rows.values_list("id", *self.plain, *starts):
             values = [unpacked(text or "") for text in row[first:]]
             longest = max(map(len, (*values, *filter(None, row[first:]))))
-            stored = " ".join([str(row[0]), *filter(None, row[1:first]), *values])
+            stored = " ".join([row[1], str(row[0]), *filter(None, row[2:first]), *values])
             loaded[row[0]] = _Row(row, stored, max(longest, _LEAST_COST) * (longest > PREVIEW))
         return loaded
 

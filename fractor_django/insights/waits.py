@@ -15,10 +15,10 @@ from django.utils.translation import gettext as _
 
 from fractor_django.api.queue import paused_names
 from fractor_django.conf import QueueSettings, config
+from fractor_django.core.policies.limit import terms_of
 from fractor_django.models import Admission, LimitState, Step, WorkflowRun
 from fractor_django.registry import registry
 from fractor_django.store.backends.connect import database
-from fractor_django.store.limits.admission import terms_of
 from fractor_django.store.runs.stop import KILL
 from fractor_django.workflow.states import BlockReason, ItemState, SnoozeReason
 
@@ -29,6 +29,7 @@ from .status import SupervisorSummary, supervisors_by_id
 COLUMNS = (
     *("name", "queue", "state", "run", "due_at", "blocked_for", "held_by", "child_run"),
     *("snoozed_for", "failed_attempts", "crashes", "cancelling", "supervisor_id"),
+    *("limits_json", "order_key"),
 )
 
 
@@ -158,19 +159,30 @@ def _running(item: Any, scene: Scene) -> Wait | None:
 
 
 def _limit(item: Any, scene: Scene) -> Wait:
-    limit, reason = scene.limits.get(item.held_by), _("The limit “%s” holds it") % item.held_by
-    until, terms = None, []
-    if limit and limit.open_until > scene.now.timestamp():
-        until, terms = limit.open_until, [_("its breaker is open")]
-    elif limit and limit.terms_json:
-        own = terms_of(limit.terms_json)[0]
-        if own.concurrency:
-            terms.append(_("%d at once") % own.concurrency)
-        if own.starts:
-            facts = {"starts": own.starts, "period": wording.rough_duration(own.period)}
-            terms.append(_("%(starts)d in %(period)s") % facts)
-            until = None if own.concurrency else limit.frees_at
-    reason += f" ({', '.join(terms)})." if terms else "."
+    limit, now = scene.limits.get(item.held_by) or LimitState(), scene.now.timestamp()
+    facts, until = [], 0.0
+    if item.order_key == item.held_by:
+        facts.append(_("in order"))
+        if limit.holder_id and limit.holder_id != item.pk:
+            behind = _("behind the dead letter #%d") if limit.stalled else _("behind #%d")
+            facts.append(behind % limit.holder_id)
+    for terms in (each for each in terms_of(item.limits_json) if each.key == item.held_by):
+        if terms.concurrency:
+            facts.append(_("%d at once") % terms.concurrency)
+        if terms.starts:
+            rate = {"starts": terms.starts, "period": wording.rough_duration(terms.period)}
+            facts.append(_("%(starts)d in %(period)s") % rate)
+            until = limit.frees_at or 0 if (limit.recent or 0) >= terms.starts else 0
+    if limit.pk:
+        for end, fact in (
+            (limit.open_until, _("its breaker is open")),
+            (limit.held_until or 0, _("put on hold by RetryLater")),
+        ):
+            if end > now:
+                facts.append(fact)
+                until = max(until, end)
+    reason = _("The limit “%s” holds it") % item.held_by
+    reason += f" ({', '.join(facts)})." if facts else "."
     when = datetime.fromtimestamp(until, UTC) if until else None
     return Wait(_("limited"), reason, _("The limit next has room") if when else "", when)
 

@@ -41,7 +41,7 @@ def waiters(db: Database, queues: list[str]) -> list[Waiter]:
         f"""SELECT queue, min(id), held_by IS NOT NULL FROM fractor_item WHERE id {{in_query}}(
                 {sample % "ASC"} UNION ALL {sample % "DESC"} UNION ALL
                 SELECT id FROM (SELECT id FROM fractor_item WHERE held_by IS NOT NULL
-                                ORDER BY held_by LIMIT {_WAITING_SAMPLE}) AS held){{end_query}}
+                                ORDER BY line LIMIT {_WAITING_SAMPLE}) AS held){{end_query}}
             GROUP BY queue, held_by IS NOT NULL, state || '', blocked_for, snoozed_for,
                      failed_attempts + crashes > 0 ORDER BY 2""",
         *[[(queue,) for queue in queues]] * 2,

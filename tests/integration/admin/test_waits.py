@@ -5,7 +5,7 @@ from unittest import mock
 import pytest
 from django.db.models import F
 
-from fractor_django import Queue, current_context, worker
+from fractor_django import Limit, Queue, current_context, worker
 from fractor_django.core.function import worker_class
 from fractor_django.insights import waits
 from fractor_django.insights.attempts import job_metrics
@@ -91,6 +91,18 @@ def test_work_that_a_limit_holds_needs_a_supervisor_and_is_not_idle(says, steppe
     assert "The limit “trickle” holds it (5 in 1 h). The limit next has room in " in text
     SupervisorState.objects.all().delete()
     assert problems() == ["The queue “default” has work and no live supervisor."]
+
+
+def test_an_ordered_key_names_the_dead_letter_that_holds_it(says, deploy):
+    @worker(limit=Limit(lambda given: given.token, ordered=True))
+    def post(token: str) -> None:
+        raise ValueError
+
+    deploy(worker_class(post))
+    first, second = post.enqueue("hunter"), post.enqueue("hunter")
+    drain()
+    assert f"(in order, behind the dead letter #{first.pk})." in says("workitem_change", second.pk)
+    assert "hunter" not in says("overview_changelist")
 
 
 def test_a_running_item_of_a_lost_supervisor_says_so(says, stepper):

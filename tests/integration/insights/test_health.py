@@ -1,3 +1,4 @@
+import os
 import time
 
 import pytest
@@ -7,9 +8,10 @@ from django.db import connection
 from fractor_django import Queue
 from fractor_django.insights.health import problems
 from fractor_django.insights.status import system_status
-from fractor_django.models import WorkItem
+from fractor_django.models import SupervisorState, WorkItem
 from fractor_django.testing import drain
 from tests.integration.insights.rows import supervisor
+from tests.processes import until
 from tests.sample.workers.basic import Echo
 
 pytestmark = pytest.mark.django_db
@@ -48,6 +50,16 @@ def test_names_take_the_view_permission_or_the_token(client, settings, django_us
     assert answers() == closed
     user.user_permissions.add(Permission.objects.get(codename="view_dashboard"))
     assert answers() == opened
+
+
+def test_on_sqlite_a_pulse_stands_in_for_heartbeats_that_a_long_write_delays(sqlite_only, stepper):
+    Echo.enqueue(1, queue="mail")
+    SupervisorState.objects.update(heartbeat_at=1)
+    os.utime(SupervisorState.objects.get().lock_path, (1, 1))
+    until(lambda: problems() == [])
+    stepper.registration._pulse.stop()
+    os.utime(SupervisorState.objects.get().lock_path, (1, 1))
+    assert problems() == [LONELY]
 
 
 @pytest.mark.parametrize("state", ["scheduled", "running"])
