@@ -10,7 +10,6 @@ from fractor_django.store.backends.database import Database
 from fractor_django.store.columns import table_of
 from fractor_django.store.states.failures import FailedAttempt
 from fractor_django.store.states.outcomes import Completion
-from fractor_django.workflow.states import Kind
 
 ATTEMPTS, FAILURES = "fractor_attempt_figure", "fractor_failure_figure"
 _ERROR = ("fingerprint", "error_category", "error_severity", "error_code")
@@ -47,12 +46,15 @@ bucket_of = stored_histogram().bucket_of
 def add_metrics(
     db: Database, supervisor_id: int, successes: list[Completion], failures: list[FailedAttempt]
 ) -> None:
-    # Listing a map's elements is no attempt at the job's work.
-    successes = [each for each in successes if each.claim.kind != Kind.PLAN]
     # Fast work has few distinct durations, so each one's bucket is worked out once.
     succeeded: Counter[tuple[str, str, int]] = Counter()
     timings = Counter(
-        [(claim.name, claim.queue, floor(took * 1e6)) for claim, _, took, _ in successes]
+        [
+            (claim.name, claim.queue, floor(took * 1e6))
+            for claim, _, took, _ in successes
+            # Listing a map's elements is no attempt at the job's work.
+            if claim.kind != "plan"
+        ]
     )
     for (name, queue, microseconds), count in timings.items():
         succeeded[name, queue, bucket_of(microseconds / 1e6)] += count
