@@ -9,7 +9,9 @@ from datetime import timedelta
 from multiprocessing import current_process
 from typing import Any
 
+from django.db import router
 from django.db.models.signals import pre_save
+from django.db.transaction import get_autocommit
 from django.utils import timezone
 from django_q import monitor, signals
 from django_q.conf import Conf, error_reporter
@@ -83,7 +85,7 @@ class RunTask(Worker[Package, None]):
                 # The pass that reports a kill does not run the task.
                 failures = Failure.objects.filter(item_id=ctx.claim.id).count()
                 _attempts.set((task["id"], failures + 1 - marks.get("kills", 0)))
-            _save(task, broker)
+            _save(task, broker, first=ctx.attempt == 1)
             _continue_chain(task, broker, ctx, marks)
             signals.post_execute.send_robust(sender="django_q", task=task)
         return failure
@@ -159,15 +161,30 @@ def _execute(
     return failure
 
 
-def _save(task: dict[str, Any], broker: Broker) -> None:
+def _save(task: dict[str, Any], broker: Broker, first: bool) -> None:
     # `sync` keeps django-q2 from closing this slot's connections.
     saved = {**task, "chain": None, "sync": True}
     if task.get("cached"):
         # `save_cached` rewrites a group's list with no lock: a cluster has one process that saves.
         with exclusively("django-q2's cache"):
             monitor.save_cached(saved, broker)
-    else:
+    elif not (first and _insert(task)):
         monitor.save_task(saved, broker)
+
+
+def _insert(task: dict[str, Any]) -> bool:
+    """Save a first result without the search for an earlier one, which takes as long again.
+
+    Return false where django-q2 has more to do: a limit to keep, a row to update, an error to log.
+    """
+    if Conf.SAVE_LIMIT > 0 or not task["save"] or not get_autocommit(router.db_for_write(Task)):
+        return False
+    values = {field.name: task[field.name] for field in Task._meta.fields if field.name in task}
+    try:
+        Task.objects.create(**values | {"func": get_func_repr(task["func"]), "attempt_count": 1})
+    except Exception:
+        return False
+    return True
 
 
 def _continue_chain(

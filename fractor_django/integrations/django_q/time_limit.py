@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from math import ceil
 from multiprocessing import current_process
+from time import monotonic, sleep
 
 from django_q.exceptions import TimeoutException
 from django_q.timeout import TimeoutHandler
@@ -22,6 +23,36 @@ from fractor_django.pool.process import CHILD_NAME
 UNWIND_SECONDS = 3.0
 # `before_kill` gets only this long, as the task may have a lock that it needs.
 BEFORE_KILL_SECONDS = 2.0
+WATCH_SECONDS = 0.1
+
+
+class _Watchdog:
+    """One thread that watches the tasks of all slots. A timer for each task would start one."""
+
+    def __init__(self) -> None:
+        self._armed: dict[int, tuple[float, Callable[[], object]]] = {}
+        self._needed, self._started = threading.Event(), threading.Lock()
+
+    def arm(self, seconds: float, before_kill: Callable[[], object]) -> None:
+        self._armed[threading.get_ident()] = monotonic() + seconds, before_kill
+        self._needed.set()
+        if self._started.acquire(blocking=False):
+            threading.Thread(target=self._watch, name="fractor-task-limit", daemon=True).start()
+
+    def disarm(self) -> None:
+        del self._armed[threading.get_ident()]
+
+    def _watch(self) -> None:
+        while self._needed.wait():
+            sleep(WATCH_SECONDS)
+            self._needed.clear()
+            for deadline, before_kill in self._armed.copy().values():
+                self._needed.set()
+                if deadline <= monotonic():
+                    _kill(before_kill)
+
+
+_watchdog = _Watchdog()
 
 
 def timed_out(seconds: float) -> JobTimeout:
@@ -43,9 +74,8 @@ def time_limit(seconds: float | None, before_kill: Callable[[], object]) -> Iter
         if threading.current_thread() is threading.main_thread():
             stack.enter_context(TimeoutHandler(ceil(seconds)))
             kill_after += UNWIND_SECONDS
-        killer = threading.Timer(kill_after, _kill, [before_kill])
-        killer.start()
-        stack.callback(killer.cancel)
+        _watchdog.arm(kill_after, before_kill)
+        stack.callback(_watchdog.disarm)
         try:
             yield
         except TimeoutException as error:
