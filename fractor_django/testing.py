@@ -38,6 +38,7 @@ from .store.items.logs import ClaimLog, write_logs
 from .store.items.record import record
 from .store.items.run_now import skip_next_wait
 from .store.limits import admission
+from .store.runs.debounce import release_successors
 from .store.states.outcomes import Claim, Failed, Outcome, Released, Succeeded, completions_of
 from .store.steps.events import deliver_overdue
 from .workflow.states import ItemState, RunState
@@ -122,6 +123,7 @@ def _next_claim(
     db = database()
     while True:
         with _as_if_committed():
+            release_successors()
             timers.expire()
             deliver_overdue(all_at_once=True)
             with db.transaction():

@@ -20,12 +20,13 @@ from fractor_django.store.items import enqueue as store
 from fractor_django.store.items import timers
 from fractor_django.store.limits.keys import keys_of
 from fractor_django.store.runs import start
+from fractor_django.store.runs.debounce import debounce_run
 from fractor_django.store.runs.settle import Settlement
 from fractor_django.store.states.insert import NO_KEYS, Keys, Placement, insert_numbered, insert_one
 from fractor_django.workflow.job_spec import JobSpec
 from fractor_django.workflow.workflow import Workflow, stored_arguments
 
-from .placement import default_placement, place
+from .placement import default_placement, max_delay_of, place
 from .tracing import traced
 
 RUNS_PER_PAGE = 1000
@@ -39,7 +40,7 @@ def enqueue(worker: type[Worker[Any, Any]], input: Any, options: EnqueueOptions)
     new = placement.item(name, *_encode(spec, input, placement))
     if placement.unique_key:
         with db.transaction():
-            item_id, is_new = store.enqueue_unique(db, new)
+            item_id, is_new = store.enqueue_unique(db, new, max_delay_of(options))
             item: WorkItem = WorkItem.objects.get(pk=item_id)
         item.created = is_new
         return item
@@ -104,10 +105,15 @@ def start_run(workflow: Workflow, options: EnqueueOptions) -> WorkflowRun:
                 continue
             if twin_id and db.snapshot_level():
                 start.raise_if_changed(db, twin_id)
-            ids = [twin_id] if twin_id else _start(db, name, placement, [(arguments, None)])
-            if ids:
-                run: WorkflowRun = WorkflowRun.objects.get(pk=ids[0])
-                run.created = not twin_id
+            if not twin_id:
+                run_id = next(iter(_start(db, name, placement, [(arguments, None)])), None)
+            elif (longest := max_delay_of(options)) is None:
+                run_id = twin_id
+            else:
+                run_id = debounce_run(db, twin_id, definition.graph, placement, arguments, longest)
+            if run_id:
+                run: WorkflowRun = WorkflowRun.objects.get(pk=run_id)
+                run.created = run_id != twin_id
                 return run
 
 

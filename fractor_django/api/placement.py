@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime
 from functools import cache
+from math import inf
 from time import time
 from typing import Any
 from uuid import UUID
@@ -60,7 +61,7 @@ def _checked(
         priority=int(
             Priority(given.get("priority", Priority.NORMAL if priority is None else priority))
         ),
-        delay=wait_seconds(given["delay"], "delay") if "delay" in given else 0.0,
+        delay=_delay(given),
         run_at=_instant(given["run_at"], "run_at") if "run_at" in given else None,
         expires_in=None if expires is None or at_a_time else wait_seconds(expires, "expires"),
         expires_at=_instant(expires, "expires") if at_a_time else None,
@@ -73,6 +74,26 @@ def _checked(
 
 def _fair_key(key: object) -> str:
     return checked_key(str(key) if isinstance(key, int | UUID) else key, "fair_key")
+
+
+def max_delay_of(options: Mapping[str, Any]) -> float | None:
+    """How long after its first call debounced work is due at the latest. `None` for other work."""
+    if options.get("debounce") is None:
+        return None
+    longest = options.get("max_delay")
+    return inf if longest is None else wait_seconds(longest, "max_delay")
+
+
+def _delay(given: Mapping[str, Any]) -> float:
+    if (longest := max_delay_of(given)) is None:
+        if "max_delay" in given:
+            raise TypeError("max_delay= bounds a debounce. Give debounce= too, or use delay=.")
+        return wait_seconds(given["delay"], "delay") if "delay" in given else 0.0
+    if "unique_key" not in given:
+        raise TypeError("debounce= needs a unique_key=, which says what a call replaces.")
+    if "delay" in given or "run_at" in given:
+        raise TypeError("debounce= sets when the work starts. Drop delay= and run_at=.")
+    return min(wait_seconds(given["debounce"], "debounce"), longest)
 
 
 def _instant(value: object, name: str) -> float:

@@ -29,6 +29,8 @@ class EnqueueOptions(BatchOptions, total=False):
     """The options of `enqueue`."""
 
     unique_key: str | None
+    debounce: Duration | None
+    max_delay: Duration | None
 
 
 _installed: "Backend | None" = None

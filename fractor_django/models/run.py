@@ -4,6 +4,7 @@ from typing import Any, ClassVar, Self, TypeVar, overload
 
 from django.db import models
 from django.db.models import Count, Exists, OuterRef, Q, Value
+from django.db.models.functions import Coalesce
 from django.utils.translation import gettext_lazy as _
 
 from fractor_django.core.backend import backend
@@ -105,6 +106,9 @@ class WorkflowRun(EngineModel, TakesEvents):
     unique_key = KeyField(null=True)
     # The key by which its items take turns.
     fair_key = KeyField(null=True)
+    # Of a debounced run: whether it waits for its twin's end, and its `expires` meanwhile.
+    behind_twin = models.BooleanField(null=True)
+    expires_at = InstantField(null=True)
     reopened = models.BooleanField(db_default=False)
     created_at = InstantField()
     due_at = InstantField()
@@ -140,6 +144,7 @@ class WorkflowRun(EngineModel, TakesEvents):
         indexes = [
             models.Index(name="fractor_run_by_name", fields=["name", "id"]),
             models.Index(name="fractor_run_by_state", fields=["state", "id"]),
+            partial_index("fractor_run_behind", "id", Q(behind_twin=True, finished_at=None)),
             partial_index("fractor_run_root", "root", Q(root__isnull=False)),
             partial_index("fractor_run_parent", "parent", Q(parent__isnull=False)),
             partial_index(
@@ -148,8 +153,8 @@ class WorkflowRun(EngineModel, TakesEvents):
         ]
         constraints = [
             models.UniqueConstraint(
+                *("name", "unique_key", Coalesce("behind_twin", Value(False))),
                 name="fractor_run_unique",
-                fields=["name", "unique_key"],
                 condition=Q(unique_key__isnull=False, finished_at__isnull=True, reopened=False),
             )
         ]

@@ -51,6 +51,7 @@ class Transition(Enum):
     FALL_DUE = "scheduled", "ready"
     UNBLOCK = "blocked", "ready"
     WAKE = "scheduled blocked", "ready"  # by the event that it waits for
+    DEBOUNCE = "scheduled blocked ready", "scheduled ready"
     HOLD_BACK = "ready", "blocked"
     CLAIM = "ready", "running"
     UNCLAIM = "running", "scheduled ready blocked"  # within the transaction that claimed it

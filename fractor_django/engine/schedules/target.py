@@ -29,7 +29,7 @@ class Target:
 
     @property
     def has_keys(self) -> bool:
-        """Whether enqueueing it works out keys from its input, which is the user's code."""
+        """Whether enqueueing it works out limits' keys from its input, which is the user's code."""
         return not self.is_workflow and bool(registry.specs[self.name].limits)
 
     def encode(self, input: Any) -> str:

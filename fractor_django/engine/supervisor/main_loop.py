@@ -18,6 +18,7 @@ from fractor_django.store.backends.connect import database
 from fractor_django.store.items import timers
 from fractor_django.store.items.claim import OwnRun
 from fractor_django.store.queues import names_in_use
+from fractor_django.store.runs.debounce import release_successors
 from fractor_django.store.states.outcomes import Completion
 
 from .dispatcher import Dispatcher
@@ -196,6 +197,7 @@ class DurableSupervisor:
     def _nothing_left(self) -> bool:
         if not self._maintenance.first_round_done.is_set() or self._has_work():
             return False
+        release_successors()
         timers.expire()
         bound_dead_letters()
         return not self._has_work()

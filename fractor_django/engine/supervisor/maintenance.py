@@ -18,6 +18,7 @@ from fractor_django.store import prune
 from fractor_django.store.backends.connect import database, giving_way, transact
 from fractor_django.store.items import timers
 from fractor_django.store.runs import hooks
+from fractor_django.store.runs.debounce import release_successors
 from fractor_django.store.steps.events import deliver_overdue
 
 from .claimer import set_foreign_work_aside
@@ -83,6 +84,7 @@ def maintenance_thread(registration: Registration) -> MaintenanceThread:
     duties = [
         Duty("rescue lost work", 0.5, partial(rescue, registration)),
         Duty("expire work", 0.5, timers.expire),
+        Duty("start debounced runs", 0.25, release_successors),
         Duty("deliver events", 1, deliver_overdue),
         Duty("end work whose code is gone", 5, partial(bury_unknown, registration)),
         # A supervisor of 0.1.0 records the attempts that a hook waits for, but releases no hook.

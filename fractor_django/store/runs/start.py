@@ -13,6 +13,7 @@ def start_runs(
     placement: Placement,
     arguments: list[tuple[str, int | None]],
     parent: RunRow | None = None,
+    behind_twin: bool = False,
 ) -> list[tuple[int, int | None]]:
     """Insert a run for each of `arguments`: its JSON, and the item that waits for it, if any.
 
@@ -22,15 +23,18 @@ def start_runs(
     root_id, parent_id = (parent.root_id or parent.id, parent.id) if parent else (None, None)
     fair_key = where.fair_key or (parent.fair_key if parent else None)
     created = db.rows(
-        """INSERT INTO fractor_run (name, queue, priority, unique_key, root_id, parent_id,
+        """INSERT INTO fractor_run (behind_twin,
+                                    name, queue, priority, unique_key, root_id, parent_id,
                                     graph_json, created_at, due_at, captured_json, arguments_json,
                                     parent_item_id, fair_key)
-           SELECT ?, ?, ?, ?, CAST(? AS bigint), CAST(? AS bigint), ?, {now},
+           SELECT nullif(?, false),
+                  ?, ?, ?, ?, CAST(? AS bigint), CAST(? AS bigint), ?, {now},
                   coalesce(CAST(? AS double precision), {now} + ?),
                   coalesce(?, (SELECT captured_json FROM fractor_run WHERE id = ?)),
                   r.arguments, r.item, CAST(? AS text)
            FROM {rows: arguments text, item int} AS r WHERE true
            ON CONFLICT DO NOTHING RETURNING id, parent_item_id, created_at, due_at""",
+        behind_twin,
         *(name, where.queue, where.priority, where.unique_key, root_id, parent_id, graph.text),
         *(where.run_at, where.delay, where.captured_json, parent_id, fair_key, arguments),
     )
@@ -60,16 +64,17 @@ def start_runs(
 
 
 def twin_of(db: Database, name: str, unique_key: str) -> int | None:
-    """An unfinished run with that key. The unique index leaves out those that were reopened."""
-    run_id: int | None = db.value(
-        """SELECT id FROM fractor_run
+    """An unfinished run with that key: a successor, or else one that may yet be replaced."""
+    # The unique index leaves out those that were reopened.
+    twins = db.rows(
+        """SELECT coalesce(behind_twin, false), true, id FROM fractor_run
            WHERE name = ? AND unique_key = ? AND finished_at IS NULL AND NOT reopened
            UNION ALL
-           SELECT id FROM fractor_run
+           SELECT false, false, id FROM fractor_run
            WHERE state = 'running' AND reopened AND name || '' = ? AND unique_key = ?""",
         *(name, unique_key) * 2,
     )
-    return run_id
+    return int(max(twins)[-1]) if twins else None
 
 
 def raise_if_changed(db: Database, run_id: int) -> None:

@@ -21,7 +21,7 @@ from django.test import override_settings
 from django_q.tasks import async_task
 from django_tenants.utils import schema_context, tenant_context
 
-from fractor_django import BusinessError
+from fractor_django import BusinessError, Cron, Schedule
 from fractor_django.admin.correction import CorrectionForm
 from fractor_django.integrations.tasks.api import exceptions
 from fractor_django.models import DeadLetter, Failure, JobRun, WorkflowRun, WorkItem
@@ -297,6 +297,18 @@ def an_async_view_enqueues_and_waits_under_its_requests_tenant():
     same_in_both("async view")
 
 
+def a_schedule_is_its_tenants_own():
+    def set_and_run(entry):
+        Schedule.objects.set("fetch", workers.fetch, Cron("@yearly", input=entry))
+        return Schedule.objects.get(name="fetch").run_now()
+
+    items = in_both(set_and_run)
+    yield
+    same([items[name].wait(0).result.account for name in BOTH], list(BOTH))
+    with schema_context("public"):
+        same(Schedule.objects.filter(name="fetch").count(), 2)
+
+
 SCENARIOS = [
     an_items_readers_load_from_its_schema,
     every_thread_of_an_async_job_follows_its_context,
@@ -308,6 +320,7 @@ SCENARIOS = [
     work_of_a_deleted_tenant_or_schema_is_a_dead_letter,
     tasks_run_in_their_schema_and_show_to_no_other_tenant,
     the_queue_must_be_a_shared_app_only,
+    a_schedule_is_its_tenants_own,
 ]
 #: Those that use a second connection, which sees nothing of an open transaction.
 COMMITTING = [

@@ -50,9 +50,9 @@ def project(postgresql_only, transactional_db, topic):
 @pytest.mark.parametrize(
     ("runner", "options", "overrides", "scenarios"),
     [
-        ("supervisor", {"pool": {"min_size": 1, "max_size": 8}}, MULTI_TYPE, 14),
-        ("drain", {}, {}, 14),
-        ("drain in a transaction", {}, {}, 10),
+        ("supervisor", {"pool": {"min_size": 1, "max_size": 8}}, MULTI_TYPE, 15),
+        ("drain", {}, {}, 15),
+        ("drain in a transaction", {}, {}, 11),
     ],
     ids=["supervisor", "drain", "drain in a transaction"],
 )
