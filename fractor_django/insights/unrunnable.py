@@ -28,6 +28,7 @@ from fractor_django.workflow.drift import changed_options
 from fractor_django.workflow.graph import Node, load_graph
 from fractor_django.workflow.job_spec import JobSpec
 from fractor_django.workflow.states import JobState, Phase
+from fractor_django.workflow.unwind import OWN
 
 # A message may quote its value, so there could be as many as there are items.
 MOST_REASONS = 5
@@ -109,6 +110,8 @@ class _Findings:
                 self._note(f"{run.name}.{hook}", _RUNS, "This code has lost that hook.")
         for node in graph.nodes:
             job, name = jobs.get(node.name), f"{run.name}.{node.name}"
+            if node.undo and name + OWN not in registry.specs:
+                self._note(name + OWN, _RUNS, "This code has lost that undo.")
             if job is None or job.state not in (JobState.PENDING, JobState.RUNNING):
                 continue
             spec = registry.specs.get(name)

@@ -4,7 +4,7 @@ from django.db.migrations import AddField, AlterField
 from fractor_django.models.fields import KeyField, link
 
 
-def named(names):
+def named(names: str) -> list[tuple[str, str]]:
     return [(name, name) for name in names.split()]
 
 

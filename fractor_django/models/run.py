@@ -132,6 +132,8 @@ class WorkflowRun(EngineModel, TakesEvents):
     undo_item = link("WorkItem", null=True)
     # Whether an ancestor is to be undone as soon as nothing in this run moves.
     watched = models.BooleanField(null=True)
+    # Whether it has many jobs, and a step need read only a few: see `workflow/nearby.py`.
+    steady = models.BooleanField(null=True)
 
     #: False where `enqueue` found an unfinished twin with the same `unique_key`.
     created = True

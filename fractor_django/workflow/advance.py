@@ -1,6 +1,6 @@
 """Every rule of a workflow's graph, as one pure function of its jobs' counts."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from .graph import Graph, Node
@@ -36,6 +36,8 @@ class Tally:
 class Changes:
     """A run's next step. The caller starts `starts`, resets `refreshes`, and asks again."""
 
+    #: The jobs that were looked at.
+    nodes: Sequence[Node] = ()
     run_state: RunState = RunState.RUNNING
     states: dict[str, JobState] = field(default_factory=dict)
     starts: list[Node] = field(default_factory=list)
@@ -44,9 +46,17 @@ class Changes:
     awaiting_replay: set[str] = field(default_factory=set)
 
 
-def advance(graph: Graph, tallies: Mapping[str, Tally], cancelled: bool = False) -> Changes:
-    changes = Changes()
+def advance(
+    graph: Graph,
+    tallies: Mapping[str, Tally],
+    cancelled: bool = False,
+    only: Sequence[Node] | None = None,
+) -> Changes:
+    """With `only`, the other jobs keep their states, and the run counts as running."""
+    changes = Changes(only or graph.nodes)
     states = changes.states
+    if only:
+        states.update((name, JobState(tally.state)) for name, tally in tallies.items())
     # The jobs with unfinished work, and those of them that had been done before.
     moving: set[str] = set()
     reopened: set[str] = set()
@@ -61,7 +71,7 @@ def advance(graph: Graph, tallies: Mapping[str, Tally], cancelled: bool = False)
             moving.add(node.name)
             reopened.add(node.name)
 
-    for node in graph.nodes:
+    for node in changes.nodes:
         name, tally = node.name, tallies[node.name]
         state = JobState.PENDING
         if reopened and _awaits_replay(node, reopened, awaiting):
@@ -100,7 +110,8 @@ def advance(graph: Graph, tallies: Mapping[str, Tally], cancelled: bool = False)
     # A refresh changes what may start.
     if cancelled or changes.refreshes:
         changes.starts.clear()
-    changes.run_state = RunState.CANCELLED if cancelled else _run_state(changes, bool(moving))
+    is_moving = bool(moving or only)
+    changes.run_state = RunState.CANCELLED if cancelled else _run_state(changes, is_moving)
     if changes.run_state is RunState.CANCELLED:
         for name, state in states.items():
             if state in (JobState.PENDING, JobState.RUNNING):

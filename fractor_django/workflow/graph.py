@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import cached_property, lru_cache
+from random import Random
 from typing import Literal
 
 import msgspec
@@ -68,6 +69,30 @@ class Graph(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
             if node.streams and node.source:
                 found[node.source].append(node)
         return found
+
+    @cached_property
+    def dependants(self) -> dict[str, list[Node]]:
+        """For each job, those that need it directly."""
+        found: dict[str, list[Node]] = {node.name: [] for node in self.nodes}
+        for node in self.nodes:
+            for need in node.needs:
+                found[need].append(node)
+        return found
+
+    @cached_property
+    def places(self) -> dict[str, int]:
+        return {node.name: place for place, node in enumerate(self.nodes)}
+
+    def scattered(self, name: str | None) -> list[str]:
+        """A job's needs, or else all jobs, in a fixed order that is unlike the one they run in."""
+        if name not in self._scattered:
+            names = self.by_name if name is None else self.by_name[name].needs
+            self._scattered[name] = Random(0).sample(list(names), len(names))
+        return self._scattered[name]
+
+    @cached_property
+    def _scattered(self) -> dict[str | None, list[str]]:
+        return {}
 
     def ancestors(self, *names: str) -> set[str]:
         found = {need for name in names for need in self.by_name[name].needs}

@@ -83,12 +83,8 @@ def undo_spec(job: JobSpec, undo: Undo) -> UndoSpec:
     options = checked_options(inherited | {"atomic": job.atomic} | undo.options, signature)
     if "limit" not in undo.options:
         # An undo must not queue behind the dead letter that has failed its run.
-        options["limits"] = tuple(e for e in job.limits if not getattr(e, "ordered", False))
-    return UndoSpec(
-        **{each.name: getattr(job, each.name) for each in fields(JobSpec)}
-        | options
-        | {"label": f"{job.workflow.__name__}.{undo.name}", "signature": signature}
-        | {"method": method, "worker": None, "tolerate": None, "fallback": None},
-        undoes=job,
-        result_type=result_type,
-    )
+        options["limits"] = tuple(e for e in job.limits if not e.ordered)
+    values = {each.name: getattr(job, each.name) for each in fields(JobSpec)} | options
+    values.update(label=f"{job.workflow.__name__}.{undo.name}", signature=signature, method=method)
+    values.update(worker=None, tolerate=None, fallback=None)
+    return UndoSpec(**values, undoes=job, result_type=result_type)

@@ -83,7 +83,8 @@ def record(
 ) -> list[Completion]:
     """Store the completions, and return those that counted. Also settle the runs in `unsettled`."""
     run_ids = {*unsettled, *[each.claim.run_id for each in completions]}
-    with Settlement(db, run_ids) as settlement:
+    ending = () if unsettled else (each.claim for each in completions)
+    with Settlement(db, run_ids, ending) as settlement:
         limited = admission.with_keys(completions)
         keys = admission.lock_keys(db, limited)
         successes, others = succeed(settlement, completions)

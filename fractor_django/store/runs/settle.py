@@ -3,7 +3,8 @@
 Recording, cancelling, clearing, replaying and discarding all end here. The rules are in `advance`.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any, Self
 
 import msgspec
@@ -12,9 +13,10 @@ from fractor_django import signals
 from fractor_django.models import JobRun, WorkflowRun
 from fractor_django.store.backends.database import Database
 from fractor_django.store.states.insert import NewItem, insert_all
-from fractor_django.store.states.outcomes import Plan
-from fractor_django.store.states.trees import LockedRuns, RunRow, save_jobs, save_undoing
+from fractor_django.store.states.outcomes import Claim, Plan
+from fractor_django.store.states.trees import LockedRuns, RunRow, save_jobs, save_marks
 from fractor_django.store.steps.waits import wake_parents
+from fractor_django.workflow import nearby
 from fractor_django.workflow.advance import Changes, advance
 from fractor_django.workflow.graph import Node
 from fractor_django.workflow.reading import made_stale
@@ -46,8 +48,10 @@ from .undo_children import follow_undos
 class Settlement(LockedRuns):
     """A `with` block that locks runs, lets their work items change, and then advances the runs."""
 
-    def __init__(self, db: Database, run_ids: Iterable[int | None] = ()) -> None:
-        super().__init__(db, run_ids)
+    def __init__(
+        self, db: Database, run_ids: Iterable[int | None] = (), ending: Iterable[Claim] = ()
+    ) -> None:
+        super().__init__(db, run_ids, ending)
         self._new_items: list[NewItem] = []
         self._new_states: dict[int, str] = {}
         self._hooks_may_wait = False
@@ -79,9 +83,16 @@ class Settlement(LockedRuns):
             # Newest run first: a child is newer than its parent, which it may unsettle again.
             for run_id in sorted(self._unsettled, reverse=True):
                 self._unsettled.remove(run_id)
-                self._settle(self.runs[run_id])
+                run = self.runs[run_id]
+                if run.watched:
+                    # An ancestor's undos wait until nothing in this run moves.
+                    list(self.lineage(run.parent_id))
+                if not (run.touched and self._settle_nearby(run)):
+                    self.load_whole(run)
+                    self._settle(run)
+                    run.steady = _is_steady(run) or None
         save_jobs(self.db, self.runs.values())
-        save_undoing(self.db, self.runs.values())
+        save_marks(self.db, self.runs.values())
         self._save_runs()
         wake_parents(self.db, (self.runs[run_id] for run_id in self._new_states))
         insert_all(self.db, self._new_items)
@@ -90,14 +101,36 @@ class Settlement(LockedRuns):
         self._new_states.clear()
         self._new_items.clear()
 
+    def _settle_nearby(self, run: RunRow) -> bool:
+        """Settle a steady run's touched jobs and their dependants. False if that is not enough."""
+        graph, load = run.graph, partial(self.load, run)
+        # A batch waits to be filled for as long as any job before it moves.
+        has_batches = any(graph.by_name[name].batch for name in run.jobs)
+        if has_batches or not all(map(nearby.is_steady, run.jobs.values())):
+            return False
+        nodes = nearby.affected(graph, run.jobs, run.touched, load)
+        if any(node.batch for node in nodes):
+            return False
+        phases = {n.name: run.jobs[n.name].phase for n in nodes if n.name not in run.touched}
+        self._pass_on_successes(run, cancelled=False)
+        changes = self._advance(run, cancelled=False, only=nodes)
+        self._feed(run, changes)
+        self._apply(run, changes)
+        spreads = any(
+            run.jobs[name].state in JOB_ENDS
+            or (graph.consumers[name] and run.jobs[name].phase != phase)
+            for name, phase in phases.items()
+        )
+        steady = all(nearby.is_steady(run.jobs[node.name]) for node in nodes)
+        return steady and not spreads and nearby.goes_on(graph, run.jobs, load)
+
     def _settle(self, run: RunRow) -> None:
         cancelled = run.id in self.cancelled or run.was_cancelled
         may_undo = bool(run.undoable or run.undos)
         self._doomed.discard(run.id)
-        if cancelled or run.watched:
+        if cancelled:
             # An ancestor's undos may wait for an attempt of this run that has just ended.
             list(self.lineage(run.parent_id))
-        if cancelled:
             self._note_cancel(run, may_undo)
         elif may_undo and run.parent_id and not run.undoable and run.state not in RUN_ENDS:
             for each in (run, *self.lineage(run.parent_id)):
@@ -150,9 +183,9 @@ class Settlement(LockedRuns):
         if run.resuming and step.progress is Progress.DONE:
             resume(self, run)
 
-    def _advance(self, run: RunRow, cancelled: bool) -> Changes:
+    def _advance(self, run: RunRow, cancelled: bool, only: Sequence[Node] | None = None) -> Changes:
         """Start and refresh the jobs whose turn has come."""
-        changes = advance(run.graph, run.jobs, cancelled)
+        changes = advance(run.graph, run.jobs, cancelled, only)
         while changes.starts or changes.refreshes:
             # A single item that is queued frees no other job, unless one streams from it.
             frees = any(
@@ -166,7 +199,7 @@ class Settlement(LockedRuns):
                 refresh(self, run, node.name)
             if not (frees or changes.refreshes):
                 break
-            changes = advance(run.graph, run.jobs, cancelled)
+            changes = advance(run.graph, run.jobs, cancelled, only)
         return changes
 
     def _pass_on_successes(self, run: RunRow, cancelled: bool) -> None:
@@ -223,7 +256,7 @@ class Settlement(LockedRuns):
     def _feed(self, run: RunRow, changes: Changes) -> None:
         """Ready the work items whose turn has come, and hold back those that have lost it."""
         may_release = False
-        for node in run.graph.nodes:
+        for node in changes.nodes:
             job, state = run.jobs[node.name], changes.states[node.name]
             if changes.run_state is RunState.CANCELLED:
                 fanout.drop_unexpanded(self.db, job)
@@ -244,7 +277,7 @@ class Settlement(LockedRuns):
     def _apply(self, run: RunRow, changes: Changes) -> None:
         """Give the jobs and the run their new states."""
         started = any(job.started for job in run.jobs.values())
-        for node in run.graph.nodes:
+        for node in changes.nodes:
             job, state = run.jobs[node.name], changes.states[node.name]
             if state != job.state:
                 # A claim skips a job's row if it is locked, so the start may not have been sent.
@@ -319,3 +352,9 @@ class Settlement(LockedRuns):
                    FROM {rows: id int, state text} AS r WHERE run.id = {looked_up:r.id}""",
                 list(self._new_states.items()),
             )
+
+
+def _is_steady(run: RunRow) -> bool:
+    if len(run.graph.nodes) < nearby.LARGE or run.state in RUN_ENDS or run.undoing or run.resuming:
+        return False
+    return not run.stale and all(map(nearby.is_steady, run.jobs.values()))

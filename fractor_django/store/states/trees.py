@@ -3,19 +3,23 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from operator import attrgetter
 from typing import Any
 
 from fractor_django.core.policies.limit import UNKEYED
 from fractor_django.registry import registry
+from fractor_django.store.backends.connect import database
 from fractor_django.store.backends.database import Database
 from fractor_django.store.columns import column_kinds, select_list, table_of
 from fractor_django.workflow.advance import Tally
 from fractor_django.workflow.drift import changed_refresh, jobs_with_undo, with_nodes
 from fractor_django.workflow.graph import Graph, Node, load_graph
+from fractor_django.workflow.nearby import neighbourhood
 from fractor_django.workflow.states import RUN_ENDS, Kind, RunState, UndoCause
 
 from .insert import NewItem
+from .outcomes import Claim
 
 
 @dataclass(slots=True)
@@ -56,14 +60,17 @@ class RunRow(_RunColumns):
     """A run with its graph and its jobs."""
 
     graph: Graph
-    # The next five are the columns of their names.
+    # The next six are the marks that settling changes, in the columns of their names.
     undoable: bool | None = None
     undoing: str | None = None
     resuming: bool | None = None
     undo_item_id: int | None = None
     watched: bool | None = None
-    #: Those five as they are stored.
-    stored_undoing: tuple[Any, ...] = (None,) * 5
+    steady: bool | None = None
+    #: The marks as they are stored.
+    stored_marks: tuple[Any, ...] = (None,) * 6
+    #: Set while `jobs` has only some jobs: those of them whose items are being recorded.
+    touched: Collection[str] = ()
     #: Its jobs, and while it is undone the parts that `workflow/unwind.py` describes.
     jobs: dict[str, JobRow] = field(default_factory=dict)
     #: By id, the values of each job as they are stored. Only a job that differs is written.
@@ -109,7 +116,10 @@ class RunRow(_RunColumns):
 class LockedRuns:
     """The runs that a transaction has locked, with notes of what has happened to their items."""
 
-    def __init__(self, db: Database, run_ids: Iterable[int | None] = ()) -> None:
+    def __init__(
+        self, db: Database, run_ids: Iterable[int | None] = (), ending: Iterable[Claim] = ()
+    ) -> None:
+        """If only the claims in `ending` are to change, a large run is loaded only near them."""
         self.db = db
         self.runs: dict[int, RunRow] = {}
         #: By job: the items that have succeeded, and how many claims have ended.
@@ -122,7 +132,7 @@ class LockedRuns:
         self._jobs: dict[int, JobRow] = {}
         self._unsettled: set[int] = set()
         if wanted := {run_id for run_id in run_ids if run_id is not None}:
-            for run in _load_runs(db, wanted, lock=True):
+            for run in _load_runs(db, wanted, lock=True, ending=ending):
                 self.adopt(run)
 
     def include(self, run_ids: Collection[int]) -> None:
@@ -130,7 +140,18 @@ class LockedRuns:
         if missing := set(run_ids) - self.runs.keys():
             for run in _load_runs(self.db, missing):
                 self.adopt(run)
-        self._unsettled.update(run_id for run_id in run_ids if run_id in self.runs)
+        for run in [self.runs[run_id] for run_id in run_ids if run_id in self.runs]:
+            self._unsettled.add(run.id)
+            self.load_whole(run)
+
+    def load_whole(self, run: RunRow) -> None:
+        if run.touched:
+            self.load(run, run.graph.by_name)
+            run.touched = ()
+
+    def load(self, run: RunRow, names: Iterable[str]) -> None:
+        """Add these jobs to a run that has only some."""
+        self._jobs.update((job.id, job) for job in _load_jobs(self.db, run, names))
 
     def adopt(self, run: RunRow, settle: bool = True) -> None:
         self.runs[run.id] = run
@@ -169,21 +190,28 @@ class LockedRuns:
         job.intolerable += 0 if tolerated else count
 
 
-_UNDOING = {
+_MARKS = {
     "undoable": "bool",
     "undoing": "text",
     "resuming": "bool",
     "undo_item_id": "int",
     "watched": "bool",
+    "steady": "bool",
 }
-_undoing = attrgetter(*_UNDOING)
-_RUNS = f"SELECT {select_list(_RunColumns)}, {', '.join(_UNDOING)}, graph_json FROM fractor_run"
-_SAVE_UNDOING = f"""
-    UPDATE fractor_run AS run SET {", ".join(f"{name} = r.{name}" for name in _UNDOING)}
-    FROM {table_of({"id": "int"} | _UNDOING)} AS r WHERE run.id = {{looked_up:r.id}}"""
+_marks = attrgetter(*_MARKS)
+# A steady run's graph is large, so each process reads it only once.
+_RUNS = f"""SELECT {select_list(_RunColumns)}, {", ".join(_MARKS)},
+                   CASE WHEN steady THEN '' ELSE graph_json END FROM fractor_run"""
+_SAVE_MARKS = f"""
+    UPDATE fractor_run AS run SET {", ".join(f"{name} = r.{name}" for name in _MARKS)}
+    FROM {table_of({"id": "int"} | _MARKS)} AS r WHERE run.id = {{looked_up:r.id}}"""
 _JOB_TIMES = {"started": "started_at IS NOT NULL", "readable": "readable_at IS NOT NULL"}
-_JOBS = f"""SELECT run_id, name, {select_list(JobRow, unexpanded="unmade", **_JOB_TIMES)}
-            FROM fractor_job WHERE run_id {{in_ids}}"""
+_JOB = f"run_id, name, {select_list(JobRow, unexpanded='unmade', **_JOB_TIMES)}"
+_JOBS = f"SELECT {_JOB} FROM fractor_job WHERE run_id {{in_ids}}"
+# A look-up for each name: the planner may think that a run has few jobs, and read them all.
+_NAMED_JOBS = f"""SELECT {_JOB} FROM fractor_job WHERE id {{in_query}}(
+    SELECT (SELECT id FROM fractor_job WHERE run_id = r.run AND name = r.job)
+    FROM {{rows: run int, job text}} AS r){{end_query}}"""
 _COPIED = [name for name in column_kinds(JobRow) if name not in ("id", "unexpanded", *_JOB_TIMES)]
 _SAVE_JOBS = f"""
     UPDATE fractor_job AS job
@@ -207,31 +235,59 @@ def lock_trees(db: Database, run_ids: Collection[int]) -> list[Any]:
     )
 
 
-def _load_runs(db: Database, run_ids: set[int], lock: bool = False) -> Iterable[RunRow]:
+def _load_runs(
+    db: Database, run_ids: set[int], lock: bool = False, ending: Iterable[Claim] = ()
+) -> Iterable[RunRow]:
     rows = [row for row in lock_trees(db, run_ids) if row[0] in run_ids] if lock else []
     # Child runs are read by a new statement, which sees what the lock's last holder wrote.
     if rest := run_ids - {row[0] for row in rows}:
         rows += db.rows(_RUNS + " WHERE id {in_ids}", list(rest))
     runs = {row[0]: _run_of(row) for row in rows}
-    for row in db.rows(_JOBS, list(runs)):
-        run, stored = runs[row[0]], row[2:]
-        job = run.jobs[row[1]] = JobRow(*stored)
-        run.stored_jobs[job.id] = stored
-    for row in rows:
-        run = runs[row[0]]
+    if steady := [run for run in runs.values() if run.steady and run.state == RunState.RUNNING]:
+        touched = defaultdict(set)
+        for claim in ending:
+            touched[claim.run_id].add(claim.name.rpartition(".")[2])
+        for run in steady:
+            run.touched = run.graph.by_name.keys() & touched[run.id]
+            _load_jobs(db, run, neighbourhood(run.graph, run.touched))
+    whole = [run.id for run in runs.values() if not run.touched]
+    for row in db.rows(_JOBS, whole) if whole else ():
+        _add_job(runs[row[0]], row)
+    for run in runs.values():
         if run.parent_id:
             run.ended_stale = run.stale
         # `refresh` says whether the code is safe to repeat, so the code decides it.
         definition = registry.definition(run.name)
-        if definition and (changed := changed_refresh(row[-1], definition)):
-            run.graph = with_nodes(run.graph, [n for n in changed if not _stays_stale(run, n)])
+        if definition and (changed := changed_refresh(run.graph.text, definition)):
+            kept = [node for node in changed if run.touched or not _stays_stale(run, node)]
+            run.graph = with_nodes(run.graph, kept)
     return runs.values()
 
 
 def _run_of(row: Any) -> RunRow:
-    columns, undoing = row[: -1 - len(_UNDOING)], row[-1 - len(_UNDOING) : -1]
-    values: list[Any] = [*columns, load_graph(row[-1]), *undoing, undoing]
+    columns, marks = row[: -1 - len(_MARKS)], row[-1 - len(_MARKS) : -1]
+    graph = load_graph(row[-1]) if row[-1] else _large_graph(row[0], _RunColumns(*columns).due_at)
+    values: list[Any] = [*columns, graph, *marks, marks]
     return RunRow(*values)
+
+
+@lru_cache(maxsize=256)
+def _large_graph(run_id: int, due_at: float) -> Graph:
+    """`due_at` tells apart two runs with one id, as after a test has emptied the tables."""
+    return load_graph(database().value("SELECT graph_json FROM fractor_run WHERE id = ?", run_id))
+
+
+def _load_jobs(db: Database, run: RunRow, names: Iterable[str]) -> list[JobRow]:
+    missing = [(run.id, name) for name in names if name not in run.jobs]
+    rows = db.rows(_NAMED_JOBS, missing) if missing else []
+    return [_add_job(run, row) for row in rows]
+
+
+def _add_job(run: RunRow, row: Any) -> JobRow:
+    stored = row[2:]
+    job = run.jobs[row[1]] = JobRow(*stored)
+    run.stored_jobs[job.id] = stored
+    return job
 
 
 def _stays_stale(run: RunRow, node: Node) -> bool:
@@ -252,8 +308,8 @@ def save_jobs(db: Database, runs: Collection[RunRow]) -> None:
         db.later(_SAVE_JOBS, changed)
 
 
-def save_undoing(db: Database, runs: Collection[RunRow]) -> None:
-    if changed := [run for run in runs if _undoing(run) != run.stored_undoing]:
-        db.later(_SAVE_UNDOING, [(run.id, *_undoing(run)) for run in changed])
+def save_marks(db: Database, runs: Collection[RunRow]) -> None:
+    if changed := [run for run in runs if _marks(run) != run.stored_marks]:
+        db.later(_SAVE_MARKS, [(run.id, *_marks(run)) for run in changed])
     for run in changed:
-        run.stored_undoing = _undoing(run)
+        run.stored_marks = _marks(run)

@@ -1,5 +1,7 @@
 """Deploys that add, remove or rename what a run would undo."""
 
+from django.core.checks import run_checks
+
 from fractor_django import job
 from fractor_django.models import DeadLetter
 from fractor_django.testing import drain
@@ -44,6 +46,7 @@ def test_a_removed_undo_is_still_owed(deploy):
     refunds = []
     run = charged(deploy, shop(refunds))
     deploy(shop())
+    assert "has lost that undo" in str(run_checks(databases=["default"]))
     drain()
     assert run.items.get(state="ready").name == "shop.Flow.charge:undo"
     deploy(shop(refunds))

@@ -36,6 +36,7 @@ def work(pair, dice, most_steps=10_000):
             return
 
 
+@pytest.mark.usefixtures("some_count_as_large")
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_graph_agrees_with_the_model(pair, topic, seed):
     dice, steps, flow = random.Random(seed), steps_of(seed), generated(seed)

@@ -80,6 +80,7 @@ def mend(stepper, top):
         assert successes_told(top) == told + fresh
 
 
+@pytest.mark.usefixtures("some_count_as_large")
 @pytest.mark.parametrize("seed", SEEDS)
 def test_every_run_ends_and_no_outdated_read_goes_unmarked(stepper, own_registry, topic, seed):
     dice, shapes = random.Random(seed), {}

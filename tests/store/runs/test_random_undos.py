@@ -70,6 +70,7 @@ def assert_nothing_stands_but_the_output(run, topic):
         assert not live
 
 
+@pytest.mark.usefixtures("some_count_as_large")
 @pytest.mark.parametrize("seed", SEEDS)
 def test_each_success_is_undone_once_in_order_and_never_used_after(
     stepper, own_registry, topic, seed
