@@ -25,9 +25,6 @@ class LimitState(EngineModel):
     recent = models.IntegerField(null=True)
     counted_at = models.FloatField(null=True)
     recounted_at = models.FloatField(null=True)
-    # Only a supervisor of 0.1.0, which may work on during a deploy, uses these two.
-    check_at = models.FloatField(null=True)
-    terms_json = models.TextField(null=True)
 
     class Meta(EngineModel.Meta):
         db_table = "fractor_limit"
@@ -67,6 +64,7 @@ class Arrival(EngineModel):
     # Set where a line has come to wait at the key.
     terms_json = models.TextField(null=True)
     per_place = models.IntegerField()
+    created_at = models.FloatField(null=True)
 
     class Meta(EngineModel.Meta):
         db_table = "fractor_arrival"
@@ -91,4 +89,29 @@ class Admission(EngineModel):
         indexes = [
             models.Index(name="fractor_admission_rate", fields=["key", "counts_until"]),
             partial_index("fractor_admission_open", "key item_id", Q(ended=False)),
+        ]
+
+
+class Place(EngineModel):
+    """A run's place in one key of its `Meta.limit`, which it has been granted or waits for."""
+
+    run_id = models.BigIntegerField()
+    key = KeyField()
+    # How many runs may have the key at once.
+    most = models.IntegerField()
+    granted = models.BooleanField(db_default=False)
+    # Whether the run has failed, and keeps this place in an ordered key.
+    stalled = models.BooleanField(db_default=False)
+    # The order of granting: the run's priority and time, or in an ordered key 0 and its id.
+    priority = models.SmallIntegerField()
+    rank = models.FloatField()
+    due_at = models.FloatField()
+
+    class Meta(EngineModel.Meta):
+        db_table = "fractor_place"
+        indexes = [
+            models.Index(name="fractor_place_of_run", fields=["run_id"]),
+            partial_index("fractor_place_granted", "key", Q(granted=True)),
+            partial_index("fractor_place_waiting", "key priority rank", Q(granted=False)),
+            partial_index("fractor_place_stalled", "run_id", Q(stalled=True)),
         ]

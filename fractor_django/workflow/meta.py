@@ -9,7 +9,16 @@ from fractor_django.core.misspelt_options import EXAMPLES, meant_option, unread_
 from .arguments import arguments_of
 from .job import Job
 
-OPTIONS = ("name", "was", "queue", "priority", "schedules", "dead_letter_max_size")
+OPTIONS = (
+    "name",
+    "was",
+    "queue",
+    "priority",
+    "schedules",
+    "dead_letter_max_size",
+    "limit",
+    "fair_by",
+)
 
 
 def read_meta(cls: type) -> dict[str, Any]:

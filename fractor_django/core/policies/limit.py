@@ -26,6 +26,9 @@ UNKEYED = ""
 #: A noncharacter. The fair keys from here on are those of work that is set aside by its name.
 ASIDE = "\U0010fffe"
 
+#: What the keys of runs begin with, so that a run and its jobs can have limits with one key.
+RUNS_PREFIX = "runs: "
+
 FairBy = Callable[[Any], object]
 
 
@@ -53,6 +56,22 @@ class Terms(NamedTuple):
     period: float = 0
     failures: int = 0
     cooldown: float = 0
+
+
+class RunTerms(NamedTuple):
+    """A limit of `Meta` as it binds one run."""
+
+    key: str
+    concurrency: int
+    ordered: bool
+
+
+def encode_terms(terms: Sequence[Terms] | Sequence[RunTerms]) -> str:
+    return msgspec.json.encode(terms).decode()
+
+
+def run_terms_of(limits_json: str | None) -> list[RunTerms]:
+    return msgspec.json.decode(limits_json or "[]", type=list[RunTerms])
 
 
 @lru_cache(maxsize=16_384)
@@ -88,7 +107,7 @@ class Limit:
             raise TypeError(f"breaker must be a Breaker(...), not {self.breaker!r}.")
         self._starts_per_period()
 
-    def terms_for(self, input: object, owner: str) -> Terms:
+    def terms_for(self, input: object, owner: str = "this work") -> Terms:
         """This limit as it binds the item of `owner` with that input."""
         key = key_for(self.key, input, "limit's key", owner) if callable(self.key) else self.key
         breaker = self.breaker
@@ -119,6 +138,17 @@ def as_limits(limit: Limits | None) -> tuple[Limit, ...]:
         raise TypeError(f"limit must be a Limit(...) or a list of them, not {limit!r}.")
     if sum(each.ordered for each in limits) > 1:
         raise ValueError("Only one limit can be ordered, as work has one place in one order.")
+    return limits
+
+
+def as_run_limits(limit: Limits | None) -> tuple[Limit, ...]:
+    """Check the `limit` of a workflow's `Meta`, and return its limits."""
+    limits = as_limits(limit)
+    if any(each.rate or each.breaker for each in limits):
+        raise ValueError(
+            "Meta.limit bounds whole runs, by concurrency= or ordered=True. "
+            "Give a rate or a breaker to the job that it guards."
+        )
     return limits
 
 

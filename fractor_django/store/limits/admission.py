@@ -1,12 +1,10 @@
 """Admits claims under the locks of their keys, and wakes what those keys hold when claims end."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from time import monotonic
 
-import msgspec
-
 from fractor_django.core.errors.classification import RETRIABLE
-from fractor_django.core.policies.limit import Terms, terms_of
+from fractor_django.core.policies.limit import RUNS_PREFIX, Terms, encode_terms, terms_of
 from fractor_django.store.backends.database import Database
 from fractor_django.store.states.holding import (
     ARRIVAL_COLUMNS,
@@ -33,10 +31,8 @@ from .usage import Usage, create, load, measure, save, try_lock
 START_MARGIN = 0.15
 MOST_KEYS, MOST_ARRIVALS = 1000, 4000
 
-#: Whether `wake_due` has an arrival to take, or an item to find a line for.
-KEY_IS_DUE = """coalesce((SELECT id FROM fractor_arrival ORDER BY id LIMIT 1), (
-    SELECT id FROM fractor_item WHERE held_by IS NOT NULL AND line IS NULL ORDER BY line, id LIMIT 1
-)) IS NOT NULL"""
+#: Whether `wake_due` has an arrival to take.
+KEY_IS_DUE = "(SELECT id FROM fractor_arrival ORDER BY id LIMIT 1) IS NOT NULL"
 #: The seconds until a key needs a look, or NULL if none does.
 SECONDS_UNTIL_DUE = f"""CASE WHEN {KEY_IS_DUE} THEN 0 ELSE (
     SELECT wake_at FROM fractor_limit WHERE wake_at IS NOT NULL ORDER BY wake_at LIMIT 1
@@ -118,7 +114,7 @@ class _Gate:
             # Work that is not ordered may share the key, and `RetryLater` may hold it.
             alone = Terms(claim.order_key, concurrency=1)
             if not usages[alone.key].room(alone, now):
-                full, text = alone, msgspec.json.encode([*terms_of(text), alone]).decode()
+                full, text = alone, encode_terms([*terms_of(text), alone])
         if full is None:
             return None
         arrival = line_at(full.key, claim, text, claim.fair_key)
@@ -252,9 +248,8 @@ def is_due(db: Database) -> bool:
     return bool(db.value(f"SELECT {SECONDS_UNTIL_DUE} <= 0"))
 
 
-def wake_due(db: Database) -> None:
+def wake_due(db: Database, grant_runs: Callable[[Database, list[Usage]], None]) -> None:
     """Look at the keys whose time has come, and at those that others have left an arrival for."""
-    lines.release_unlined(db, MOST_KEYS)
     usages = load(db, "wake_at <= {now} ORDER BY wake_at LIMIT ? {try_lock}", MOST_KEYS)
     sql = f"SELECT id, {ARRIVAL_COLUMNS} FROM fractor_arrival ORDER BY id LIMIT ? {{try_lock}}"
     arrivals = {row[0]: Arrival(*row[1:]) for row in db.rows(sql, MOST_ARRIVALS)}
@@ -266,7 +261,11 @@ def wake_due(db: Database) -> None:
         lines.park(db, new_lines)
         for each in new_lines:
             usages[each.key].wake_by(0)
-    _wake(db, usages, usages)
+    if of_runs := [usage for key, usage in usages.items() if key.startswith(RUNS_PREFIX)]:
+        grant_runs(db, of_runs)
+        save(db, of_runs)
+    of_items = {key: usage for key, usage in usages.items() if not key.startswith(RUNS_PREFIX)}
+    _wake(db, of_items, of_items)
 
 
 def _wake(db: Database, usages: dict[str, Usage], held: Iterable[str]) -> None:

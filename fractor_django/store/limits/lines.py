@@ -213,10 +213,10 @@ def _move(db: Database, moves: dict[_Line, str]) -> set[int]:
     return set(line_ids)
 
 
-def release_unlined(db: Database, most: int) -> None:
-    """Ready items that are held in no line, as by 0.1.0. A claim then finds where they belong."""
+def release_unlined(db: Database) -> int:
+    """Ready a page of the items that 0.1.0 held, in no line. A claim finds where they belong."""
     where = f"{blocked.FOR_LIMIT} AND line IS NULL ORDER BY line, id"
-    move_where(db, Transition.UNBLOCK, unlocked_page("fractor_item", where), most)
+    return move_where(db, Transition.UNBLOCK, unlocked_page("fractor_item", where), MOST_READY)
 
 
 def lift_waits(db: Database, queues: Collection[str] | None) -> bool:

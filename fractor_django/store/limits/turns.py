@@ -182,6 +182,13 @@ def read_levels(db: Database, queues: Collection[str]) -> tuple[list[Level], boo
     return sorted(levels), keyed
 
 
+def given_key(fair_key: str | None) -> str | None:
+    """An item's fair key as its user gave it, also if the item has been set aside since."""
+    if fair_key and fair_key.startswith(ASIDE):
+        fair_key = fair_key.partition(NAME_ENDS)[2]
+    return fair_key or None
+
+
 def _name_in(aside_key: str) -> str:
     return aside_key[len(ASIDE) :].partition(NAME_ENDS)[0]
 

@@ -1,9 +1,23 @@
 """Stores new runs with their jobs."""
 
+from typing import NamedTuple
+
 from fractor_django.store.backends.database import Database
 from fractor_django.store.states.insert import Placement
 from fractor_django.store.states.trees import JobRow, LockedRuns, RunRow, job_values
 from fractor_django.workflow.graph import Graph
+
+from .places import ask_for_next, own_limits
+
+
+class NewRun(NamedTuple):
+    """What differs among the runs that start together."""
+
+    arguments_json: str
+    #: The item that waits for it.
+    item_id: int | None = None
+    limits_json: str | None = None
+    fair_key: str | None = None
 
 
 def start_runs(
@@ -11,38 +25,44 @@ def start_runs(
     name: str,
     graph: Graph,
     placement: Placement,
-    arguments: list[tuple[str, int | None]],
+    new_runs: list[NewRun],
     parent: RunRow | None = None,
     behind_twin: bool = False,
 ) -> list[tuple[int, int | None]]:
-    """Insert a run for each of `arguments`: its JSON, and the item that waits for it, if any.
+    """Insert runs, and return the id of each with that of the item that waits for it.
 
-    Return the id of each new run with that item's. A run that has an unfinished twin is left out.
+    A run that has an unfinished twin is left out.
     """
     db, where = locked.db, placement
     root_id, parent_id = (parent.root_id or parent.id, parent.id) if parent else (None, None)
     fair_key = where.fair_key or (parent.fair_key if parent else None)
+    if parent:
+        new_runs = [
+            new._replace(limits_json=own_limits(locked, new.limits_json, parent))
+            for new in new_runs
+        ]
     created = db.rows(
         """INSERT INTO fractor_run (behind_twin,
                                     name, queue, priority, unique_key, root_id, parent_id,
                                     graph_json, created_at, due_at, captured_json, arguments_json,
-                                    parent_item_id, fair_key)
-           SELECT nullif(?, false),
-                  ?, ?, ?, ?, CAST(? AS bigint), CAST(? AS bigint), ?, {now},
+                                    parent_item_id, limits_json, fair_key, held_by)
+           SELECT nullif(?, false), ?, ?, ?, ?, CAST(? AS bigint), CAST(? AS bigint), ?, {now},
                   coalesce(CAST(? AS double precision), {now} + ?),
                   coalesce(?, (SELECT captured_json FROM fractor_run WHERE id = ?)),
-                  r.arguments, r.item, CAST(? AS text)
-           FROM {rows: arguments text, item int} AS r WHERE true
-           ON CONFLICT DO NOTHING RETURNING id, parent_item_id, created_at, due_at""",
+                  r.arguments, r.item, r.limits, coalesce(r.fair, ?),
+                  CASE WHEN r.limits IS NOT NULL THEN '' END
+           FROM {rows: arguments text, item int, limits text, fair text} AS r WHERE true
+           ON CONFLICT DO NOTHING
+           RETURNING id, created_at, due_at, parent_item_id, fair_key, limits_json""",
         behind_twin,
         *(name, where.queue, where.priority, where.unique_key, root_id, parent_id, graph.text),
-        *(where.run_at, where.delay, where.captured_json, parent_id, fair_key, arguments),
+        *(where.run_at, where.delay, where.captured_json, parent_id, fair_key, new_runs),
     )
     runs = {}
-    for run_id, item_id, now, due_at in sorted(created):
+    for run_id, now, due_at, item_id, own_key, limits_json in sorted(created):
         run = runs[run_id] = RunRow(
             *(run_id, name, "pending", where.queue, where.priority, due_at),
-            *(root_id, parent_id, item_id, fair_key, graph),
+            *(root_id, parent_id, item_id, own_key, limits_json, None, graph),
         )
         run.expires_at = where.expires_at if where.expires_in is None else now + where.expires_in
     for job_id, run_id, job_name in db.rows(
@@ -58,6 +78,8 @@ def start_runs(
     ):
         job = runs[run_id].jobs[job_name] = JobRow(id=job_id)
         runs[run_id].stored_jobs[job_id] = job_values(job)
+    if limited := [run for run in runs.values() if run.limits_json and not behind_twin]:
+        ask_for_next(db, limited)
     for run in runs.values():
         locked.adopt(run)
     return [(run.id, run.parent_item_id) for run in runs.values()]

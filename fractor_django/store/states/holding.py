@@ -43,6 +43,8 @@ class Arrival(NamedTuple):
     per_place: int = 1
 
 
+#: The first arrivals. Work may wait on them that only a supervisor can make ready.
+FIRST_ARRIVALS = "(SELECT queue, created_at FROM fractor_arrival ORDER BY id LIMIT 100) AS arrival"
 ARRIVAL_COLUMNS = ", ".join(Arrival._fields)
 ARRIVALS = table_of(column_kinds(Arrival))
 _AHEAD_IN_LINE = """
@@ -113,6 +115,13 @@ def pass_on_keys(db: Database, ended: Iterable[Any]) -> None:
     add_arrivals(db, map(Arrival, keys, keys.values()))
 
 
+def recheck_order(db: Database, job_ids: list[int]) -> None:
+    """Have supervisors look again at the ordered keys of these jobs, whose items are to go."""
+    sql = """SELECT DISTINCT order_key, queue || '' FROM fractor_item
+             WHERE job_id {in_ids} AND {unindexed:order_key} IS NOT NULL"""
+    add_arrivals(db, [Arrival(*row) for row in db.rows(sql, job_ids)])
+
+
 def recheck_lines(db: Database, queue: str) -> None:
     """Have supervisors look again at the keys that hold work of a queue."""
     keys = db.column("SELECT DISTINCT key FROM fractor_line WHERE queue = ?", queue)
@@ -121,6 +130,7 @@ def recheck_lines(db: Database, queue: str) -> None:
 
 def add_arrivals(db: Database, arrivals: Iterable[Arrival]) -> None:
     if rows := list(arrivals):
-        sql = f"INSERT INTO fractor_arrival ({ARRIVAL_COLUMNS}) SELECT r.* FROM {ARRIVALS} AS r"
+        sql = f"""INSERT INTO fractor_arrival ({ARRIVAL_COLUMNS}, created_at)
+                  SELECT r.*, {{now}} FROM {ARRIVALS} AS r"""
         db.execute(sql, rows)
         db.readied.update(each.queue for each in rows)

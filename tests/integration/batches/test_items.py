@@ -146,7 +146,7 @@ def test_a_batch_counts_once_against_its_limit(raced_db, topic):
     batched.LimitedSquares.enqueue_many(pieces(topic, 60), queue=topic)
     assert all(item.wait(30).success for item in WorkItem.objects.filter(queue=topic))
     calls = trace.notes(topic)
-    assert all(len({number % 2 for number in call}) == 1 for call in calls)
+    assert len(calls) <= 12 and all(len({number % 2 for number in call}) == 1 for call in calls)
     assert trace.most_at_once(f"{topic} 0") == trace.most_at_once(f"{topic} 1") == 1
 
 

@@ -2,6 +2,7 @@ from fractor_django import Limit, Priority, Queue
 from fractor_django.models import Arrival, LimitState, Line, WorkItem
 from fractor_django.store.backends.connect import database
 from fractor_django.store.limits import usage
+from fractor_django.store.limits.sweep import Sweep
 from fractor_django.store.states.holding import READY_AT_FIRST
 from fractor_django.testing import drain
 from tests.sample.workers.tenants import ForTenant, OnePerTenant, Throttled, TwoLimits
@@ -87,6 +88,7 @@ def test_retry_later_can_hold_all_work_of_a_key(db):
 def test_work_that_the_first_release_held_is_taken_up(db):
     OnePerTenant.enqueue_many([("a", 0), ("a", 1)])
     WorkItem.objects.update(state="blocked", held_by="a")
+    Sweep()()
     assert drain() == 2
 
 

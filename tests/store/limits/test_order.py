@@ -1,8 +1,10 @@
 import pytest
 
 from fractor_django import Limit, Priority, Retry, Worker, Workflow, current_context, job
+from fractor_django.insights.health import problems
 from fractor_django.models import DeadLetter, WorkItem
 from fractor_django.store.backends.connect import database
+from fractor_django.store.limits.sweep import Sweep
 from fractor_django.store.states.outcomes import Completion, Released
 from fractor_django.store.supervisors import has_work
 from fractor_django.testing import drain
@@ -65,7 +67,10 @@ def test_a_dead_letter_keeps_its_place_until_it_is_dealt_with(stepper, one_by_on
     InOrder.enqueue_many([("a", -1), ("a", 1), ("a", 2)])
     assert inputs(one_by_one()) == [("a", -1)]
     assert not has_work(database(), stepper.registration.claimant, None)
+    [problem] = problems()
+    assert f"#{DeadLetter.objects.get().pk} holds back the work of the ordered key “a”" in problem
     end(DeadLetter.objects.get())
+    assert not problems()
     assert [n for _, n in inputs(each for each in one_by_one() if each.limits_json)] == then
 
 
@@ -141,6 +146,17 @@ def test_a_replayed_letter_waits_for_its_running_twin(stepper):
     assert not stepper.claim()
     stepper.execute(stepper.held)
     assert inputs(stepper.claim()) == [("a", 0)]
+
+
+@pytest.mark.parametrize(("worker", "options"), [(InOrder, {}), (ForTenant, {"unique_key": "k"})])
+def test_deleting_the_first_strands_nothing(stepper, worker, options):
+    first = worker.enqueue(("a", 0), **options)
+    stepper.claim()
+    worker.enqueue(("a", 1), **options)
+    assert not stepper.claim()
+    database().execute("DELETE FROM fractor_item WHERE id = ?", first.pk)
+    Sweep()()
+    assert inputs(stepper.claim()) == [("a", 1)]
 
 
 def test_an_order_that_cannot_be_kept_is_refused():
