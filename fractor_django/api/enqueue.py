@@ -11,14 +11,13 @@ from django.db.models.base import ModelState
 
 from fractor_django import PayloadError, Priority, Work, Worker
 from fractor_django.core.backend import BatchOptions, EnqueueOptions
-from fractor_django.core.policies.limit import UNKEYED
 from fractor_django.models import WorkflowRun, WorkItem
 from fractor_django.registry import registry
 from fractor_django.store.backends.connect import database
 from fractor_django.store.backends.database import Database
 from fractor_django.store.items import enqueue as store
 from fractor_django.store.items import timers
-from fractor_django.store.limits.keys import keys_of
+from fractor_django.store.limits.keys import keys_of, run_keys
 from fractor_django.store.runs import start
 from fractor_django.store.runs.debounce import debounce_run
 from fractor_django.store.runs.settle import Settlement
@@ -96,7 +95,7 @@ def start_run(workflow: Workflow, options: EnqueueOptions) -> WorkflowRun:
     name = registry.name_of(type(workflow))
     definition, db = registry.workflows[name], database()
     placement = place(options, definition.queue, definition.priority)
-    key, arguments = placement.unique_key, stored_arguments(workflow)
+    key, new = placement.unique_key, _new_run(workflow, placement)
     with db.transaction():
         while True:
             twins = (start.twin_of(db, each, key) for each in registry.all_names(name) if key)
@@ -106,11 +105,11 @@ def start_run(workflow: Workflow, options: EnqueueOptions) -> WorkflowRun:
             if twin_id and db.snapshot_level():
                 start.raise_if_changed(db, twin_id)
             if not twin_id:
-                run_id = next(iter(_start(db, name, placement, [(arguments, None)])), None)
+                run_id = next(iter(_start(db, name, placement, [new])), None)
             elif (longest := max_delay_of(options)) is None:
                 run_id = twin_id
             else:
-                run_id = debounce_run(db, twin_id, definition.graph, placement, arguments, longest)
+                run_id = debounce_run(db, twin_id, definition.graph, placement, new, longest)
             if run_id:
                 run: WorkflowRun = WorkflowRun.objects.get(pk=run_id)
                 run.created = run_id != twin_id
@@ -123,13 +122,13 @@ def start_runs(cls: type[Workflow], workflows: Iterable[Workflow], options: Batc
     definition, db = registry.workflows[name], database()
     placement = place(options, definition.queue, definition.priority, batch=True)
 
-    def rows() -> Iterator[tuple[str, int | None]]:
+    def rows() -> Iterator[start.NewRun]:
         for workflow in workflows:
             if type(workflow) is not cls:
                 raise TypeError(
                     f"{cls.__name__}.enqueue_many takes its instances, not {workflow!r}."
                 )
-            yield stored_arguments(workflow), None
+            yield _new_run(workflow, placement)
 
     with db.transaction(guarded=False):
         pages = store.in_pages(rows(), RUNS_PER_PAGE)
@@ -143,18 +142,22 @@ def enqueue_stored(
     db, placement = database(), default_placement(queue, priority)
     placements = {text: replace(placement, captured_json=text) for _, text in rows}
     if name not in registry.workflows:
-        keys = Keys(fair_key=UNKEYED) if registry.specs[name].fair_by else NO_KEYS
-        return insert_numbered(db, [placements[c].item(name, text, keys) for text, c in rows])
+        return insert_numbered(db, [placements[c].item(name, text) for text, c in rows])
     graph, started = registry.workflows[name].graph, []
     with Settlement(db) as settlement:
         for captured, alike in groupby(rows, key=lambda row: row[1]):
-            arguments: list[tuple[str, int | None]] = [(text, None) for text, _ in alike]
+            arguments = [start.NewRun(text) for text, _ in alike]
             started += start.start_runs(settlement, name, graph, placements[captured], arguments)
     return [run_id for run_id, _ in started]
 
 
+def _new_run(workflow: Workflow, placement: Placement) -> start.NewRun:
+    keys = run_keys(workflow, placement.fair_key)
+    return start.NewRun(stored_arguments(workflow), None, keys.limits_json, keys.fair_key)
+
+
 def _start(
-    db: Database, name: str, placement: Placement, arguments: list[tuple[str, int | None]]
+    db: Database, name: str, placement: Placement, arguments: list[start.NewRun]
 ) -> list[int]:
     with Settlement(db) as settlement:
         started = start.start_runs(

@@ -46,6 +46,14 @@ def problems_of(now: SystemStatus) -> Iterator[str]:
                 _("Work on “%(queue)s” has waited %(age).0f s, past its max_latency of %(most)g s.")
                 % facts
             )
+    for stall in now.stalls:
+        yield (
+            _(
+                "The dead letter %(name)s #%(item_id)d holds back the work of the ordered key "
+                "“%(key)s”. Replay or discard it."
+            )
+            % stall._asdict()
+        )
     for snooze in now.snoozed:
         if snooze.reason == SnoozeReason.MIGRATION:
             yield _("Work of %(name)s waits for a migration. Run migrate.") % snooze._asdict()

@@ -10,12 +10,14 @@ from fractor_django.conf import QueueSettings, config
 from fractor_django.core.queue_filter import QueueFilter
 from fractor_django.models import AttemptFigure, SupervisorState
 from fractor_django.store.backends.connect import database
-from fractor_django.store.items import snoozes
+from fractor_django.store.items import run_limits, snoozes
+from fractor_django.store.limits import order
 from fractor_django.store.queues import backlogs
 from fractor_django.store.reads import dashboard
 from fractor_django.store.supervisors import is_alive_here, seconds_since_pulse
 
 COUNT_CAP = 10_000
+MOST_STALLS = 10
 _REMEMBERED_SECONDS = 900
 
 
@@ -89,6 +91,8 @@ class SystemStatus:
     snoozed: list[snoozes.Snooze]
     #: An item for each reason why a queue's work is not ready.
     waiters: list[dashboard.Waiter]
+    #: The oldest dead letters that hold an ordered key, with work behind them.
+    stalls: list[order.Stall]
 
 
 def system_status(count_cap: int | None = COUNT_CAP) -> SystemStatus:
@@ -99,6 +103,7 @@ def system_status(count_cap: int | None = COUNT_CAP) -> SystemStatus:
         by_queue = backlogs(db, [*{*all_names(), *_lately_used(now)}], count_cap)
         overdue, claims = dashboard.overdue_queues(db), dashboard.running(db)
         snoozed, waiters = snoozes.longest(db), dashboard.waiters(db, list(by_queue))
+        stalls = order.stalls(db, MOST_STALLS) + run_limits.stalls(db, MOST_STALLS)
         supervisors = supervisors_by_id(now)
     # Only a supervisor lets work through a limit, as it makes delayed work ready.
     overdue.update(each.queue for each in waiters if each.limited)
@@ -125,7 +130,7 @@ def system_status(count_cap: int | None = COUNT_CAP) -> SystemStatus:
         queues.append(
             QueueSummary(name, settings, name in paused, unattended, running[name], **counts)
         )
-    return SystemStatus(queues, list(supervisors.values()), snoozed, waiters)
+    return SystemStatus(queues, list(supervisors.values()), snoozed, waiters, stalls)
 
 
 def is_served(queue: str) -> bool:

@@ -2,7 +2,7 @@
 
 from .failure import Failure
 from .item import DeadLetter, WorkItem
-from .limit import Admission, Arrival, LimitState, Line
+from .limit import Admission, Arrival, LimitState, Line, Place
 from .log import LogLine
 from .metrics import AttemptFigure, FailureFigure
 from .operations import QueueState, SupervisorState
@@ -29,6 +29,7 @@ __all__ = [
     "LogLine",
     "Overview",
     "Page",
+    "Place",
     "QueueState",
     "Schedule",
     "Step",

@@ -109,6 +109,9 @@ class WorkflowRun(EngineModel, TakesEvents):
     # Of a debounced run: whether it waits for its twin's end, and its `expires` meanwhile.
     behind_twin = models.BooleanField(null=True)
     expires_at = InstantField(null=True)
+    # The terms of its `Meta.limit`, and the key that it waits for: see `store/runs/places.py`.
+    limits_json = models.TextField(null=True)
+    held_by = KeyField(null=True)
     reopened = models.BooleanField(db_default=False)
     created_at = InstantField()
     due_at = InstantField()

@@ -8,7 +8,7 @@ from fractor_django.models import QueueState
 from fractor_django.models.ready import oldest_ready
 
 from .backends.database import Database
-from .states.holding import recheck_lines
+from .states.holding import FIRST_ARRIVALS, recheck_lines
 
 # Each condition matches a partial index that starts with the queue.
 _READY = "state = 'ready'"
@@ -79,6 +79,7 @@ def backlogs(db: Database, queues: list[str], most: int | None) -> dict[str, Bac
                     + (SELECT coalesce(sum(batch_size - 1), 0) FROM fractor_item
                        {{index: fractor_item_batches}} WHERE batch_size IS NOT NULL
                        AND queue = r.name AND state IN ('scheduled', 'blocked', 'ready')),
+                    {{now}} - (SELECT min(created_at) FROM {FIRST_ARRIVALS} WHERE queue = r.name),
                     {_AGES}
                 FROM {{rows: name text}} AS r""",
             *(most, most, [(name,) for name in queues]),

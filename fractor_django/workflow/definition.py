@@ -12,6 +12,7 @@ import msgspec
 from fractor_django.core.exceptions import DefinitionError
 from fractor_django.core.options import check_optional_count, checked_name
 from fractor_django.core.policies.cron import Cron
+from fractor_django.core.policies.limit import FairBy, Limit, as_run_limits, checked_fair_by
 from fractor_django.core.serialization.codec import codec_for
 from fractor_django.core.signature import Signature
 from fractor_django.core.work import Priority
@@ -37,6 +38,13 @@ class Definition:
     priority: Priority | None
     schedules: Sequence[Cron]
     dead_letter_max_size: int | None
+    limits: tuple[Limit, ...]
+    fair_by: FairBy | None
+
+    @property
+    def has_keys(self) -> bool:
+        return bool(self.limits or self.fair_by)
+
     #: By the name of its job.
     undos: dict[str, UndoSpec]
 
@@ -100,6 +108,8 @@ def _define(cls: type) -> Definition:
         priority=Priority(meta["priority"]) if "priority" in meta else None,
         schedules=meta.get("schedules", ()),
         dead_letter_max_size=meta.get("dead_letter_max_size"),
+        limits=as_run_limits(meta.get("limit")),
+        fair_by=checked_fair_by(meta.get("fair_by")),
         undos=undos,
     )
 

@@ -9,11 +9,10 @@ import msgspec
 from fractor_django.core.exceptions import DefinitionError, UnknownField
 from fractor_django.core.work import Priority, Work
 from fractor_django.models import WorkflowRun
-from fractor_django.registry import registry
+from fractor_django.store.limits.keys import spawned
 from fractor_django.store.states.outcomes import Outcome, Plan, Spawned, Succeeded
 from fractor_django.workflow.arguments import arguments_of
 from fractor_django.workflow.job_spec import Calls
-from fractor_django.workflow.workflow import stored_arguments
 
 from .context import JobContext
 from .output_buffer import OutputBuffer
@@ -85,7 +84,7 @@ def _child_run(ctx: JobContext, worker: None) -> Spawned:
             )
         shared = vars(ctx.arguments).items()
         child = spec.child(**{k: v for k, v in shared if k in arguments_of(spec.child)})
-    return Spawned(registry.name_of(type(child)), stored_arguments(child))
+    return spawned(child)
 
 
 def _unknown(ctx: JobContext, worker: None) -> Call:

@@ -29,8 +29,10 @@ class Target:
 
     @property
     def has_keys(self) -> bool:
-        """Whether enqueueing it works out limits' keys from its input, which is the user's code."""
-        return not self.is_workflow and bool(registry.specs[self.name].limits)
+        """Whether enqueueing it works out keys from its input, which is the user's code."""
+        if self.is_workflow:
+            return registry.workflows[self.name].has_keys
+        return bool(registry.specs[self.name].limits or registry.specs[self.name].fair_by)
 
     def encode(self, input: Any) -> str:
         """The stored form of a `Cron`'s input."""

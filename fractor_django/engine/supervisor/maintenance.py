@@ -17,6 +17,7 @@ from fractor_django.registry import registry
 from fractor_django.store import prune
 from fractor_django.store.backends.connect import database, giving_way, transact
 from fractor_django.store.items import timers
+from fractor_django.store.limits.sweep import Sweep
 from fractor_django.store.runs import hooks
 from fractor_django.store.runs.debounce import release_successors
 from fractor_django.store.steps.events import deliver_overdue
@@ -83,6 +84,7 @@ def heartbeat_thread(registration: Registration) -> MaintenanceThread:
 def maintenance_thread(registration: Registration) -> MaintenanceThread:
     duties = [
         Duty("rescue lost work", 0.5, partial(rescue, registration)),
+        Duty("find stranded work", 1, Sweep()),
         Duty("expire work", 0.5, timers.expire),
         Duty("start debounced runs", 0.25, release_successors),
         Duty("deliver events", 1, deliver_overdue),

@@ -15,7 +15,7 @@ from fractor_django.store.backends.database import RUNNING_UNINDEXED, Database
 from fractor_django.store.limits import admission
 from fractor_django.store.metrics.rollup import add_metrics
 from fractor_django.store.runs.settle import Settlement
-from fractor_django.store.runs.start import start_runs
+from fractor_django.store.runs.start import NewRun, start_runs
 from fractor_django.store.states.failures import FailedAttempt, add_failures
 from fractor_django.store.states.insert import Placement
 from fractor_django.store.states.outcomes import (
@@ -214,11 +214,13 @@ def _to_fallback(claim: Claim) -> _Changes:
 
 def _start_children(settlement: Settlement, completions: list[Completion]) -> dict[int | None, int]:
     """Start the child runs that these completions ask for. Return their ids by item."""
-    groups: dict[tuple[int, str, str], list[tuple[str, int | None]]] = defaultdict(list)
+    groups: dict[tuple[int, str, str], list[NewRun]] = defaultdict(list)
     for claim, outcome, _, _ in completions:
         if isinstance(outcome, Spawned) and claim.run_id:
             key = claim.run_id, claim.name, outcome.workflow
-            groups[key].append((outcome.arguments_json, claim.id))
+            groups[key].append(
+                NewRun(outcome.arguments_json, claim.id, outcome.limits_json, outcome.fair_key)
+            )
     children = {}
     for (run_id, job, name), arguments in groups.items():
         parent, definition = settlement.runs[run_id], registry.workflows[name]

@@ -8,6 +8,8 @@ from fractor_django.store.states.transitions import move_where
 from fractor_django.store.steps.waits import end_timer
 from fractor_django.workflow.states import SnoozeReason, Transition
 
+from .run_limits import skip_delay
+
 
 def run_now(db: Database, item_id: int) -> bool:
     """Make an item ready, if it is scheduled. Limits and paused queues still apply to it.
@@ -51,4 +53,4 @@ def skip_next_wait(db: Database, queues: Collection[str] | None) -> bool:
                 *(skipped, *parameters),
             )
         return True
-    return False
+    return skip_delay(db, queues)

@@ -6,8 +6,9 @@ from typing import NamedTuple
 from fractor_django.registry import registry
 from fractor_django.store.backends.database import Database
 from fractor_django.store.columns import select_list
+from fractor_django.store.limits.turns import given_key
 from fractor_django.store.runs.settle import Settlement
-from fractor_django.store.runs.start import start_runs
+from fractor_django.store.runs.start import NewRun, start_runs
 from fractor_django.store.states.discard import abandon
 from fractor_django.store.states.insert import Placement
 from fractor_django.store.states.outcomes import Claim, Spawned
@@ -69,9 +70,11 @@ def start_children(
                 definition.queue or claim.queue,
                 claim.priority if definition.priority is None else int(definition.priority),
                 captured_json=claim.captured_json,
+                fair_key=given_key(claim.fair_key),
             )
-            rows: list[tuple[str, int | None]] = [
-                (wanted[at].arguments_json, claim.id) for at in places
+            rows = [
+                NewRun(each.arguments_json, claim.id, each.limits_json, each.fair_key)
+                for each in map(wanted.__getitem__, places)
             ]
             started = start_runs(settlement, name, definition.graph, placement, rows, parent)
             ids.update(zip(places, (run_id for run_id, _ in started), strict=True))
@@ -84,7 +87,7 @@ def _goes_on(db: Database, run_id: int, wanted: Spawned) -> bool:
     [(state, name, arguments_json)] = db.rows(sql, run_id)
     if state != RunState.FAILED:
         return bool(state != RunState.CANCELLED)
-    if Spawned(registry.current_name(name), arguments_json) != wanted:
+    if (registry.current_name(name), arguments_json) != (wanted.workflow, wanted.arguments_json):
         return False
     sql = "SELECT id FROM fractor_item WHERE run_id = ? AND state || '' = 'dead' AND job_id > 0"
     return replay(db, db.column(sql, run_id)).count > 0

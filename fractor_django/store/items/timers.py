@@ -9,6 +9,7 @@ from fractor_django.store.locks import locked_runs
 from fractor_django.store.states.transitions import WAITING, move_where
 from fractor_django.workflow.states import RunState, Transition
 
+from . import run_limits
 from .cancel import cancel_items, cancel_runs
 
 PAGE = 2000
@@ -33,7 +34,7 @@ def seconds_until_due(db: Database) -> float | None:
 
 
 def promote_due(db: Database) -> None:
-    admission.wake_due(db)
+    admission.wake_due(db, run_limits.grant)
     where = unlocked_page("fractor_item", "state = 'scheduled' AND due_at <= {now} ORDER BY due_at")
     move_where(db, Transition.FALL_DUE, where, PAGE)
 

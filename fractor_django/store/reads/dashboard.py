@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from fractor_django.store.backends.database import Database
 from fractor_django.store.queues import Shown, backlogs
+from fractor_django.store.states.holding import FIRST_ARRIVALS
 
 _OVERDUE_SAMPLE = 1000
 _WAITING_SAMPLE = 200
@@ -107,11 +108,11 @@ def _of_job(most: int, order: str = "ASC") -> str:
 
 
 def overdue_queues(db: Database) -> set[str]:
-    """Queues with delayed work that is due. Only a supervisor makes such work ready."""
+    """Queues with delayed or held work that is due. Only a supervisor makes such work ready."""
     return set(
         db.column(
-            """SELECT DISTINCT queue FROM (
-                   SELECT queue FROM fractor_item WHERE state = 'scheduled' AND due_at <= {now}
+            f"""SELECT queue FROM {FIRST_ARRIVALS} UNION SELECT queue FROM (
+                   SELECT queue FROM fractor_item WHERE state = 'scheduled' AND due_at <= {{now}}
                    ORDER BY due_at LIMIT ?) AS due""",
             _OVERDUE_SAMPLE,
         )

@@ -10,9 +10,10 @@ from fractor_django.store.states.trees import LockedRuns
 from fractor_django.workflow.graph import Graph
 from fractor_django.workflow.states import RunState
 
+from .places import ask_anew
 from .reset import reset_jobs
 from .settle import Settlement
-from .start import start_runs
+from .start import NewRun, start_runs
 
 PAGE = 500
 _UNFINISHED = "finished_at IS NULL AND NOT reopened"
@@ -26,18 +27,18 @@ _RELEASABLE = f"""behind_twin AND {_UNFINISHED}
 
 
 def debounce_run(
-    db: Database, twin_id: int, graph: Graph, where: Placement, arguments: str, max_delay: float
+    db: Database, twin_id: int, graph: Graph, where: Placement, new: NewRun, max_delay: float
 ) -> int | None:
     """Have these arguments run. Return the twin's id or its successor's, or `None` to try again."""
     if _is_pending(db, twin_id):
         if _lock_if_unstarted(db, twin_id):
-            _replace(db, twin_id, where, arguments, max_delay)
+            _replace(db, twin_id, where, new, max_delay)
             return twin_id
         if not _is_pending(db, twin_id):
             return None
     name = db.value("SELECT name FROM fractor_run WHERE id = ?", twin_id)
     # The successor takes its twin's stored name, under which it looks for that twin's end.
-    started = start_runs(LockedRuns(db), name, graph, where, [(arguments, None)], behind_twin=True)
+    started = start_runs(LockedRuns(db), name, graph, where, [new], behind_twin=True)
     for run_id, _ in started:
         _store_expiry(db, run_id, where)
         return run_id
@@ -80,7 +81,7 @@ def _lock_if_unstarted(db: Database, run_id: int) -> bool:
     return not started
 
 
-def _replace(db: Database, run_id: int, where: Placement, arguments: str, max_delay: float) -> None:
+def _replace(db: Database, run_id: int, where: Placement, new: NewRun, max_delay: float) -> None:
     [(behind_twin, created_at)] = db.rows(
         "SELECT behind_twin, created_at FROM fractor_run WHERE id = ?", run_id
     )
@@ -89,9 +90,11 @@ def _replace(db: Database, run_id: int, where: Placement, arguments: str, max_de
            SET arguments_json = ?, captured_json = ?, queue = ?, priority = ?, fair_key = ?,
                due_at = ?
            WHERE id = ?""",
-        *(arguments, where.captured_json, where.queue, where.priority, where.fair_key),
+        *(new.arguments_json, where.captured_json, where.queue, where.priority),
+        new.fair_key or where.fair_key,
         *(min(db.now() + where.delay, created_at + max_delay), run_id),
     )
+    ask_anew(db, run_id, where.queue, new.limits_json)
     expires_at = _store_expiry(db, run_id, where)
     if not behind_twin:
         with Settlement(db, [run_id]) as settlement:

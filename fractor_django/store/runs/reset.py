@@ -5,6 +5,7 @@ from collections.abc import Collection
 from fractor_django.store.backends.database import Database
 from fractor_django.store.prune import delete_items
 from fractor_django.store.states.discard import abandon
+from fractor_django.store.states.holding import recheck_order
 from fractor_django.store.states.trees import JobRow, LockedRuns, RunRow
 from fractor_django.workflow.reading import readers_of
 from fractor_django.workflow.states import Phase
@@ -25,6 +26,7 @@ def reset_jobs(locked: LockedRuns, run: RunRow, names: Collection[str]) -> None:
 
 
 def delete_work(db: Database, job_ids: list[int]) -> None:
+    recheck_order(db, job_ids)
     db.execute("DELETE FROM fractor_feed WHERE job_id {in_ids}", job_ids)
     delete_items(db, db.column("SELECT id FROM fractor_item WHERE job_id {in_ids}", job_ids))
 

@@ -34,7 +34,7 @@ from fractor_django.workflow.states import (
 )
 from fractor_django.workflow.unwind import Progress, doomed_to
 
-from . import fanout, undo
+from . import fanout, places, undo
 from .children import follow_child
 from .elements import count_elements
 from .hooks import may_have_to_wait, release_hooks
@@ -94,6 +94,7 @@ class Settlement(LockedRuns):
         save_jobs(self.db, self.runs.values())
         save_marks(self.db, self.runs.values())
         self._save_runs()
+        places.leave(self.db, self.runs.values())
         wake_parents(self.db, (self.runs[run_id] for run_id in self._new_states))
         insert_all(self.db, self._new_items)
         if self._hooks_may_wait:
@@ -144,7 +145,9 @@ class Settlement(LockedRuns):
         if may_undo and ends in (RunState.FAILED, RunState.CANCELLED) and ends != run.state:
             self._begin_undoing(run, ends)
             return
-        self._feed(run, changes)
+        places.rejoin(self.db, run, ends)
+        if not run.held_by or cancelled:
+            self._feed(run, changes)
         self._apply(run, changes)
         if may_undo and ends is RunState.RUNNING and doomed_to(run.graph, run.jobs):
             self._doomed.add(run.id)
@@ -249,7 +252,8 @@ class Settlement(LockedRuns):
         job.serial = job.serial or node.serial
         if planning or not node.each:
             job.total = 1
-            self._add_item(run, node, kind=Kind.PLAN if planning else Kind.WORK)
+            waits = None if run.held_by is None else BlockReason.TURN
+            self._add_item(run, node, kind=Kind.PLAN if planning else Kind.WORK, blocked_for=waits)
         elif node.streams:
             fanout.add_elements(self.db, run, node)
 

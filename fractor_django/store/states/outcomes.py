@@ -135,6 +135,8 @@ class Spawned(msgspec.Struct, frozen=True, tag=5, array_like=True):
 
     workflow: str
     arguments_json: str
+    limits_json: str | None = None
+    fair_key: str | None = None
 
 
 class Suspended(msgspec.Struct, frozen=True, tag=6, array_like=True):

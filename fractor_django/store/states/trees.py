@@ -53,6 +53,8 @@ class _RunColumns:
     parent_id: int | None
     parent_item_id: int | None
     fair_key: str | None
+    limits_json: str | None
+    held_by: str | None
 
 
 @dataclass(slots=True)
@@ -107,7 +109,7 @@ class RunRow(_RunColumns):
         if isinstance(node, Node):
             name, queue, own["job_id"] = node.name, node.queue or queue, self.jobs[node.name].id
             priority = priority if node.priority is None else node.priority
-        is_work = own.get("kind", Kind.WORK) == Kind.WORK
+        is_work = own.get("kind", Kind.WORK) in (Kind.WORK, Kind.BATCH)
         spec = registry.specs.get(name := f"{self.name}.{name}")
         fair_key = UNKEYED if spec and spec.fair_by and is_work else self.fair_key
         return NewItem(name, queue, priority, run_id=self.id, fair_key=fair_key, **own)

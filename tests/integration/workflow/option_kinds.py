@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fractor_django import Context, Work, Worker, Workflow, current_context, job
-from fractor_django.models import WorkflowRun, WorkItem
+from fractor_django.models import Place, WorkflowRun, WorkItem
 from fractor_django.registry import registry
 from fractor_django.testing import drain
 from tests.integration.deploys.versions import flow
@@ -32,6 +32,8 @@ class Call:
     lanes: int
     #: How many items of its job, or child runs, were under way.
     under_way: int
+    #: How many places runs had in limits.
+    places: int
 
 
 @dataclass
@@ -50,7 +52,8 @@ class Trial:
         ctx, items = current_context(), WorkItem.objects
         under_way = items.filter(name__endswith=".it", state__in=["ready", "running"]).count()
         under_way += WorkflowRun.objects.filter(parent__isnull=False, finished_at=None).count()
-        self.calls.append(Call(ctx, value, items.get(pk=ctx.claim.id).lanes, under_way))
+        lanes = items.get(pk=ctx.claim.id).lanes
+        self.calls.append(Call(ctx, value, lanes, under_way, Place.objects.count()))
         Entry.objects.create(number=1)
         if self.raises:
             raise self.raises

@@ -158,7 +158,7 @@ PROBES = {
     "timeout": (77, in_all_calls(lambda call: call.ctx.spec.timeout == 77)),
     "limit": (
         Limit("gate", concurrency=1),
-        in_all_calls(lambda call: "gate" in (call.ctx.claim.limits_json or "")),
+        in_all_calls(lambda call: call.places or "gate" in (call.ctx.claim.limits_json or "")),
     ),
     "fair_by": (lambda input: "ours", in_all_calls(lambda call: call.ctx.claim.fair_key == "ours")),
     "fair_key": ("ours", in_all_calls(lambda call: call.ctx.claim.fair_key == "ours")),

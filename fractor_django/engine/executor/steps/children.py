@@ -6,15 +6,15 @@ from typing import Any
 
 from fractor_django.core.context import Outputs
 from fractor_django.core.steps import StepState
-from fractor_django.registry import registry
 from fractor_django.store.items import step_children
 from fractor_django.store.items.attempts import Superseded, is_cancelled
+from fractor_django.store.limits.keys import spawned
 from fractor_django.store.reads.views import outputs_of_runs
 from fractor_django.store.runs.children import report_of_child
 from fractor_django.store.states.outcomes import Spawned
 from fractor_django.store.steps.records import Record
 from fractor_django.workflow.states import RUN_ENDS, RunState
-from fractor_django.workflow.workflow import Workflow, stored_arguments
+from fractor_django.workflow.workflow import Workflow
 
 from .failures import encode_report, step_failed
 from .journal import Journal, Key
@@ -45,7 +45,7 @@ def _spawned(workflow: object) -> Spawned:
             "ctx.run_child takes a workflow with its arguments, as in Welcome(account=account), "
             f"or a list of them, and not {workflow!r}."
         )
-    return Spawned(registry.name_of(type(workflow)), stored_arguments(workflow))
+    return spawned(workflow)
 
 
 def _ids(journal: Journal, record: Record) -> list[int]:

@@ -7,7 +7,7 @@ import fractor_django.models.fields
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("fractor_django", "0013_debounced_runs"),
+        ("fractor_django", "0014_steady_runs"),
     ]
 
     operations = [
