@@ -20,7 +20,9 @@ _AGED = " UNION ALL ".join(
         AND due_at <= {{now}} - ? AND due_at <= {{now}} - ? * (aged + 1) LIMIT ?) AS old"""
     for items, _ in ready.BY_AGE
 )
-_EXPIRED = f"SELECT id, run_id FROM fractor_item WHERE expires_at <= {{now}} AND {WAITING} LIMIT ?"
+# The order keeps PostgreSQL on the index. It would scan a table that it has not yet analysed.
+_EXPIRED = f"""SELECT id, run_id FROM fractor_item WHERE expires_at <= {{now}} AND {WAITING}
+               ORDER BY expires_at LIMIT ?"""
 
 
 def seconds_until_due(db: Database) -> float | None:
