@@ -11,11 +11,13 @@ from typing import Any
 from urllib.parse import quote, quote_plus
 
 import msgspec
+from django.db.models import Case, OuterRef, When
 from django.db.models.functions import Left
 from django.template.defaultfilters import filesizeformat
 from django.utils.translation import gettext as _
 
 from fractor_django.models import JobRun, WorkflowRun, WorkItem
+from fractor_django.models.page import input_page
 from fractor_django.store.states.packing import load_packed
 from fractor_django.workflow.states import ItemState
 
@@ -139,6 +141,9 @@ def unpacked(text: str) -> str:
 
 def start_of(column: str, most: int = PREVIEW) -> Left:
     """A query expression for enough of a column to tell whether it is longer than `most`."""
+    if column == "input_json":
+        apart = When(input_json="", then=input_page(OuterRef("id")))
+        return Left(Case(apart, default=column), most + 1)
     return Left(column, most + 1)
 
 

@@ -25,6 +25,7 @@ from .blocked import FOR_OTHER_REASON
 from .failure import Failure
 from .fields import InstantField, KeyField, choices, link, partial_index
 from .log import read_logs
+from .page import input_page
 from .routing import EngineModel, EngineQuerySet
 from .step import HasSteps, waiting_for_event
 
@@ -192,6 +193,13 @@ class WorkItem(EngineModel, HasSteps, Generic[ResultT]):
 
     def __str__(self) -> str:
         return f"{self.name} #{self.pk}"
+
+    @classmethod
+    def from_db(cls, *row: Any, **options: Any) -> Self:
+        item: Self = super().from_db(*row, **options)
+        if vars(item).get("input_json") == "":
+            item.input_json = input_page(item.pk).first()
+        return item
 
     @property
     def finished(self) -> bool:

@@ -1,9 +1,20 @@
 """The values that an item yielded, and the maps that have yet to take them."""
 
+from typing import Any
+
 from django.db import models
 
 from .fields import KeyField, link
 from .routing import EngineModel
+
+#: The `first` of the page that holds an item's input, where that is too large for its row.
+INPUT_PAGE = -1
+
+
+def input_page(item_id: Any) -> Any:
+    """A query for the text of that page."""
+    pages = Page.objects.filter(item_id=item_id, first=INPUT_PAGE)
+    return pages.values_list("lines", flat=True)
 
 
 class Page(EngineModel):

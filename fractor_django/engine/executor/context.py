@@ -18,6 +18,7 @@ from fractor_django.store.limits.keys import find_keys
 from fractor_django.store.reads.sequences import Paged, off_loop
 from fractor_django.store.reads.shared import Reads
 from fractor_django.store.reads.views import RunView
+from fractor_django.store.states.large_inputs import WHOLE_INPUT
 from fractor_django.store.states.outcomes import Claim, Failed, Outcome, Succeeded
 from fractor_django.workflow.graph import Node
 from fractor_django.workflow.job_spec import Calls, JobSpec
@@ -193,7 +194,7 @@ class JobContext(RecordingContext):
     @cached_property
     def _input_text(self) -> str:
         text: str = self.claim.input_json or Reads().of_item(
-            attempts.read_column, self.claim.id, "input_json"
+            attempts.read_column, self.claim.id, WHOLE_INPUT
         )
         return text
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from fractor_django.store.backends.database import Database
 from fractor_django.store.columns import if_small, select_list
+from fractor_django.store.states.large_inputs import WHOLE_INPUT
 from fractor_django.store.states.packing import load_packed
 from fractor_django.store.states.transitions import UNFINISHED
 from fractor_django.workflow.states import Kind
@@ -52,7 +53,7 @@ def inputs(
     ):
         for item_id, name, kind, run_id, text, captured_json in rows:
             if text == "":
-                text = db.value("SELECT input_json FROM fractor_item WHERE id = ?", item_id)
+                text = db.value(f"SELECT {WHOLE_INPUT} FROM fractor_item WHERE id = ?", item_id)
             for each in load_packed(text).texts if kind == Kind.BATCH else [text]:
                 yield name, each, run_id, captured_json
         last = rows[-1][0]

@@ -10,6 +10,7 @@ from fractor_django.store.columns import column_kinds, table_of
 from fractor_django.workflow.states import BlockReason, Kind
 
 from .holding import hold_new
+from .large_inputs import is_large, kept_apart
 
 
 class Keys(NamedTuple):
@@ -115,6 +116,9 @@ _INSERT_ALL = _statement(f"r.* FROM {table_of(_COLUMN_TYPES)} AS r")
 def insert_one(db: Database, item: NewItem) -> tuple[int, str, float, float, float | None]:
     """Return the new item's id, state and times. One statement needs no transaction."""
     row: tuple[int, str, float, float, float | None]
+    if is_large(db, item.input_json):
+        with kept_apart(db, [item.input_json or ""]):
+            return insert_one(db, item._replace(input_json=""))
     if item.limits_json:
         with db.transaction():
             row = db.rows(*_for_one(_held_if_behind(db, item), _RETURNING))[0]
@@ -129,6 +133,9 @@ def insert_one(db: Database, item: NewItem) -> tuple[int, str, float, float, flo
 
 def insert_unique(db: Database, item: NewItem) -> int | None:
     """Return the new item's id, or `None` if it has a twin."""
+    if is_large(db, item.input_json):
+        with kept_apart(db, [item.input_json or ""]):
+            return insert_unique(db, item._replace(input_json=""))
     rest = "WHERE true ON CONFLICT DO NOTHING RETURNING id"
     item_id: int | None = db.value(*_for_one(_held_if_behind(db, item), rest))
     _wake(db, item, item_id is not None)
@@ -157,6 +164,9 @@ def insert_copies(db: Database, item: NewItem, source: str, *parameters: Any, **
 
 def insert_inputs(db: Database, item: NewItem, inputs: list[tuple[str, Keys]]) -> int:
     """Insert a copy of `item` for each input, with that input's keys."""
+    if is_large(db, max([text for text, _ in inputs], key=len)):
+        with kept_apart(db, [text for text, _ in inputs if is_large(db, text)]):
+            return insert_inputs(db, item, [("" if is_large(db, t) else t, k) for t, k in inputs])
     if inputs[0][1] is NO_KEYS:
         rows: list[Any] = [(text,) for text, _ in inputs]
         return insert_copies(db, item, "{rows: input text} AS r", rows, input_json="r.input")
