@@ -24,6 +24,7 @@ from .integrations import checks as integration_checks
 from .integrations import configured
 from .middleware.tenancy import tenancy
 from .registry import registry
+from .store.backends.keepalive import tell_server
 from .store.backends.sqlite import prepare_connection
 
 
@@ -67,3 +68,6 @@ def _prepare(connection: Any, **_: Any) -> None:
     with suppress(ImproperlyConfigured):
         if connection.vendor == "sqlite" and connection.alias == config().database:
             prepare_connection(connection)
+    if connection.vendor == "postgresql":
+        with connection.wrap_database_errors:
+            tell_server(connection.settings_dict, connection.connection, connection.Database)

@@ -48,10 +48,19 @@ def _answers(port):
 
 
 class PostgresServer:
-    def __init__(self, parent=None):
-        self._pg_ctl, initdb = require("pg_ctl"), require("initdb")
-        self.folder, self.port = _folder(parent), _free_port()
-        self._run(initdb, "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-sync")
+    """A new cluster, or a standby of `primary`. It listens on loopback, and on `address` too."""
+
+    def __init__(self, parent=None, address=None, primary=None):
+        self._pg_ctl = require("pg_ctl")
+        self.folder, self.port, self.address = _folder(parent), _free_port(), address
+        if primary:
+            source = ["-h", "127.0.0.1", "-p", str(primary.port), "-U", "postgres"]
+            self._run(require("pg_basebackup"), *source, "-R", "-c", "fast", "--no-sync")
+        else:
+            self._run(require("initdb"), "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-sync")
+        if address:
+            with (self.folder / "data" / "pg_hba.conf").open("a") as rules:
+                rules.write("host all all samenet trust\n")
         self.start()
 
     @property
@@ -59,11 +68,15 @@ class PostgresServer:
         return int((self.folder / "data" / "postmaster.pid").read_text().split()[0])
 
     def start(self):
-        options = f"-p {self.port} -h 127.0.0.1 -k {self.folder}"
+        addresses = ",".join(filter(None, ["127.0.0.1", self.address]))
+        options = f"-p {self.port} -h {addresses} -k {self.folder}"
         self._run(self._pg_ctl, "start", "-o", options, "-l", self.folder / "log")
 
     def crash(self):
         self._run(self._pg_ctl, "stop", "-m", "immediate")
+
+    def promote(self):
+        self._run(self._pg_ctl, "promote")
 
     def restart(self):
         self.crash()
@@ -71,7 +84,8 @@ class PostgresServer:
         connection.close()
 
     def remove(self):
-        self.crash()
+        if (self.folder / "data" / "postmaster.pid").exists():
+            self.crash()
         shutil.rmtree(self.folder)
 
     def _run(self, *command):

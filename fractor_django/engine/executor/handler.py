@@ -13,6 +13,7 @@ from fractor_django.django_process.isolation import DjangoIsolation
 from fractor_django.engine.retry_decision import decide_retry
 from fractor_django.middleware.tracing.active import flush_tracers
 from fractor_django.pool.handler import Channel, Handler
+from fractor_django.store.backends.keepalive import keep_process_alive
 from fractor_django.store.items.logs import Line
 from fractor_django.store.reads.shared import CLAIM_FIELDS, Reads
 from fractor_django.store.states.outcomes import Claim, Outcome
@@ -34,6 +35,7 @@ class DurableHandler(Handler):
     """The pool's handler for durable work: it answers a claim with its packed outcome."""
 
     def __init__(self, channel: Channel, log_level: int | None = None) -> None:
+        keep_process_alive()
         self._channel = channel
         self._log = AttemptLog(lambda line, dropped: channel.note(_encode_note((line, dropped))))
         self._log.send_progress = lambda text: channel.note(_encode_note(text))

@@ -11,6 +11,7 @@ from django.db.transaction import TransactionManagementError
 from fractor_django.conf import config
 
 from .database import Database
+from .keepalive import with_keepalive
 from .postgresql import PostgreSQL
 from .sqlite import SQLite
 
@@ -37,19 +38,21 @@ def own_connections() -> Iterator[None]:
     A supervisor's threads keep their connections for good and change their settings. In a pool
     they would starve each other and the application, and hand those settings on.
     """
-    pooled = [
-        (connections[alias], settings)
-        for alias, settings in connections.settings.items()
-        if settings["OPTIONS"].get("pool")
-    ]
-    for connection, settings in pooled:
-        connection.close()
-        connection.settings_dict = settings | {"OPTIONS": settings["OPTIONS"] | {"pool": False}}
+    replaced = []
+    for alias, settings in connections.settings.items():
+        own = with_keepalive(alias, settings)
+        if own["OPTIONS"].get("pool"):
+            own = own | {"OPTIONS": own["OPTIONS"] | {"pool": False}}
+        if own is not settings:
+            connection = connections[alias]
+            connection.close()
+            replaced.append((connection, connection.settings_dict))
+            connection.settings_dict = own
     try:
         yield
     finally:
         connections.close_all()
-        for connection, settings in pooled:
+        for connection, settings in replaced:
             connection.settings_dict = settings
 
 

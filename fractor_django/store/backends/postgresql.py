@@ -14,6 +14,7 @@ from fractor_django.conf import config
 from fractor_django.core.loggers import logger
 
 from .database import Database, columns_of, to_json
+from .keepalive import tell_server
 from .postgresql_pipeline import Pipeline, Taker
 from .postgresql_session import Session, Statement
 
@@ -304,9 +305,7 @@ class Listener:
             ready = dict(poll.poll(max(0, min(timeout, self._poll_times[0] - monotonic())) * 1000))
             now = monotonic()
             if self._raw and self._raw.fileno() in ready:
-                self._raw.pgconn.consume_input()
-                notices = iter(self._raw.pgconn.notifies, None)
-                self.named = {each.extra.decode(errors="replace") for each in notices} - {""}
+                self._read()
                 self._poll_times = [now + QUIET_SECONDS * factor for factor in (0.5, 1.5, 5)]
                 return True
         if now < self._poll_times[0]:
@@ -317,6 +316,16 @@ class Listener:
     def close(self) -> None:
         if self._raw:
             self._raw.close()
+
+    def _read(self) -> None:
+        try:
+            self._raw.pgconn.consume_input()
+            notices = iter(self._raw.pgconn.notifies, None)
+            self.named = {each.extra.decode(errors="replace") for each in notices} - {""}
+        except self._wrapper.Database.OperationalError:
+            # The server also ends a connection that a busy supervisor has long left unread.
+            self.close()
+            self._raw = None
 
     def _connect(self) -> None:
         driver = self._wrapper.Database
@@ -329,4 +338,5 @@ class Listener:
             self._next_connect = monotonic() + RECONNECT_SECONDS
             return
         with self._wrapper.wrap_database_errors:
+            tell_server(self._wrapper.settings_dict, self._raw, driver)
             self._raw.execute(f"LISTEN {CHANNEL}")
