@@ -23,6 +23,10 @@ def locked_runs(db: Database, run_ids: Iterable[int | None]) -> set[int]:
     return {run_id for run_id, root in roots if root in locked}
 
 
+def locked_items(db: Database, item_ids: Iterable[int]) -> set[int]:
+    return _locked(db, "fractor_item", "id {in_ids}", set(item_ids)) if db.shared else set()
+
+
 def locked_claims(db: Database, claims: Collection[Claim]) -> set[int]:
     """The ids of the claims that cannot be recorded now, for their item, run or limit."""
     if not db.shared:
@@ -30,7 +34,7 @@ def locked_claims(db: Database, claims: Collection[Claim]) -> set[int]:
     runs = locked_runs(db, [claim.run_id for claim in claims])
     keys = {key for claim in claims for key in keys_used(claim)}
     locked_keys = _locked(db, "fractor_limit", "key {in_texts}", keys)
-    return _locked(db, "fractor_item", "id {in_ids}", {claim.id for claim in claims}) | {
+    return locked_items(db, [claim.id for claim in claims]) | {
         claim.id
         for claim in claims
         if claim.run_id in runs or not locked_keys.isdisjoint(keys_used(claim))

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from fractor_django.store.backends.connect import database, transact
 from fractor_django.store.backends.database import Database
+from fractor_django.store.locks import locked_items, locked_runs
 from fractor_django.store.states.outcomes import Claim
 from fractor_django.store.states.transitions import move_where
 from fractor_django.store.states.trees import lock_trees
@@ -97,10 +98,11 @@ def deliver_overdue(all_at_once: bool = False) -> bool:
            WHERE check_at <= {now} + ? ORDER BY check_at LIMIT ?""",
         *(2 * CHECK_SECONDS * all_at_once, PAGE),
     )
+    checked = 0
     for event_id, item_id, run_id, name in rows:
         to = Address("item" if item_id else "run", item_id or run_id, name)
-        transact(lambda db: _check(db, event_id, to))  # noqa: B023
-    return len(rows) == PAGE
+        checked += transact(lambda db: _check(db, event_id, to))  # noqa: B023
+    return len(rows) == PAGE and checked > 0
 
 
 def first_pending(db: Database, claim: Claim, name: str) -> tuple[int, str] | None:
@@ -123,10 +125,14 @@ def refuse(db: Database, event_id: int, why: str) -> None:
     )
 
 
-def _check(db: Database, event_id: int, to: Address) -> None:
+def _check(db: Database, event_id: int, to: Address) -> bool:
+    """False if an application's transaction holds the work, which must not delay other events."""
+    if (locked_runs if to.target == "run" else locked_items)(db, [to.id]):
+        return False
     again = deliver(db, to)
     db.execute(
         """UPDATE fractor_event SET check_at = CASE WHEN ? THEN {now} + ? END
            WHERE id = ? AND state || '' = 'pending'""",
         *(again, 5 * CHECK_SECONDS, event_id),
     )
+    return True

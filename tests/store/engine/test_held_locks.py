@@ -6,12 +6,13 @@ from contextlib import closing, contextmanager
 import pytest
 from django.db import connection, transaction
 
-from fractor_django import Limit, Worker
+from fractor_django import Limit, Worker, Workflow, job
 from fractor_django.engine.supervisor.rescue import rescue
-from fractor_django.models import SupervisorState, WorkItem
+from fractor_django.models import Event, SupervisorState, WorkItem
 from fractor_django.store.backends.connect import database
 from fractor_django.store.items import timers
 from fractor_django.store.states.outcomes import Completion, Succeeded
+from fractor_django.store.steps.events import deliver_overdue
 from tests.processes import until
 from tests.sample import trace
 from tests.sample.workers.basic import Echo
@@ -26,9 +27,27 @@ class OneAtATime(Worker):
         pass
 
 
+class Keyed(Worker[str, None]):
+    limit = (Limit(lambda key: f"rate {key}", concurrency=2), Limit(lambda key: key, ordered=True))
+    fair_by = staticmethod(lambda key: key)
+
+    def process(self, work):
+        pass
+
+
+class OneRun(Workflow):
+    key: str
+
+    class Meta:
+        limit = Limit(lambda run: run.key, concurrency=1)
+
+    only = job(Echo, input=lambda ctx: 0)
+
+
 @pytest.fixture(autouse=True)
 def as_supervisor(postgresql_only, transactional_db, own_registry, monkeypatch):
-    own_registry.register(OneAtATime, "test")
+    for cls in (OneAtATime, Keyed, OneRun):
+        own_registry.register(cls, "test")
     monkeypatch.setattr(database(), "of_supervisor", True)
 
 
@@ -109,6 +128,45 @@ def test_a_held_twin_delays_neither_other_work_nor_its_limit(work):
         assert_other_work_goes_on(work)
         until(lambda: work(first) == work(last) == "succeeded", timeout=20)
     until(lambda: work(twin) == "succeeded")
+
+
+CALLS = {
+    "keys": Keyed.enqueue,
+    "unique keys": lambda key: Keyed.enqueue(key, unique_key=key),
+    "debounce": lambda key: Echo.enqueue(unique_key=key, debounce=0.001),
+    "a run's limit": lambda key: OneRun(key=key).enqueue(),
+    "a run's debounce": lambda key: OneRun(key=key).enqueue(unique_key=key, debounce=0.001),
+    "an event": lambda key: (item := Echo.enqueue(unique_key=key), item.send("go", key=key))[0],
+}
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_an_enqueue_in_an_open_transaction_has_a_supervisor_wait_for_no_lock(
+    work, dispatcher, monkeypatch, call
+):
+    def ends(started):
+        work(WorkItem.objects.first())
+        return type(started).objects.get(pk=started.pk).state == "succeeded"
+
+    failures, enqueue = [], CALLS[call]
+    monkeypatch.setattr(dispatcher, "_after_failure", lambda db, error: failures.append(error))
+    dispatcher.waiter.read_due = lambda db: 0
+    first = enqueue("a")
+    with held(lambda: [enqueue(key) for key in "ac"]):
+        other = enqueue("b")
+        until(lambda: ends(other), timeout=20)
+    until(lambda: ends(first), timeout=20)
+    assert failures == []
+
+
+def test_a_held_item_or_run_keeps_no_other_from_its_overdue_event(topic):
+    run, item, other = Branches(topic=topic).enqueue(), Echo.enqueue(), Echo.enqueue()
+    for each in (run, item, other):
+        each.send("go")
+    database().execute("UPDATE fractor_event SET check_at = id")
+    with held(locking("fractor_run")), held(locking("fractor_item", f"id = {item.pk}")):
+        deliver_overdue()
+    assert Event.objects.get(check_at=None).item_id == other.pk
 
 
 def test_a_held_item_or_run_keeps_no_other_from_expiring(topic):

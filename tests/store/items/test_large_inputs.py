@@ -81,3 +81,10 @@ def test_the_dashboard_finds_and_shows_it(admin_client):
     assert link in page.text and "(a large value)" in page.text
     text = admin_client.get(link).text
     assert "needle" in text and "hunter22" not in text
+
+
+def test_a_debounce_replaces_it_with_a_large_input_or_a_small_one():
+    for text in (A, B, "small", A):
+        assert Echo.enqueue(text, unique_key="k", debounce=60).input == text
+    drain(skip_waits=True)
+    assert WorkItem.objects.get().result == A
