@@ -10,10 +10,10 @@ from fractor_django.api.operating import correctable_spec
 from fractor_django.api.reading import in_own_schema, run_view
 from fractor_django.core.loggers import logger
 from fractor_django.core.serialization.mismatch import type_name
+from fractor_django.insights.masking import LONGEST, secrets_of_items
 from fractor_django.workflow.job_spec import JobSpec
 
 from .editable import Editable
-from .masking import LONGEST, secrets_of_items
 from .typed_input import checked_json, typed
 
 

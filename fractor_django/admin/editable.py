@@ -5,7 +5,7 @@ from typing import Any
 
 from django.utils.translation import gettext as _
 
-from .masking import MASK, Secrets, dumped
+from fractor_django.insights.masking import MASK, Secrets, dumped
 
 
 class Editable:

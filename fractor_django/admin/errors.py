@@ -8,13 +8,13 @@ from django.utils.translation import gettext as _
 from fractor_django.core.errors.counts import error_rate
 from fractor_django.insights.attempts import job_metrics
 from fractor_django.insights.errors import error_group, error_summary
+from fractor_django.insights.masking import secrets_of_items
 from fractor_django.models import DeadLetter, Failure, WorkItem
 from fractor_django.store.backends.connect import database
 
 from .charts import Chart, chosen_window
 from .failures import mask_messages, masked_failure
 from .item_rows import listed_items
-from .masking import secrets_of_items
 from .section import REPLAY, Route, Section
 
 GROUPS = 20

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 
 from fractor_django import WorkflowFailed
+from fractor_django.insights.masking import Secrets, secrets_of_items
 from fractor_django.models import Failure
-
-from .masking import Secrets, secrets_of_items
 
 
 def mask_messages(failures: Sequence[Failure]) -> Secrets:

@@ -6,9 +6,9 @@ from typing import Any
 from django.db.models import QuerySet
 
 from fractor_django.insights import waits
+from fractor_django.insights.masking import Secrets, secrets_of_items, start_of
 
 from .failures import mask_message
-from .masking import Secrets, secrets_of_items, start_of
 
 _LISTED = (
     *waits.COLUMNS,

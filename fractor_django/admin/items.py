@@ -9,6 +9,7 @@ from django.utils.translation import gettext as _
 
 from fractor_django import ItemState, RunState
 from fractor_django.api.reading import captured_for
+from fractor_django.insights.masking import secrets_of_items
 from fractor_django.insights.waits import waits_of
 from fractor_django.insights.wording import label_of
 from fractor_django.models import WorkflowRun, WorkItem
@@ -19,7 +20,6 @@ from .correction import CorrectionForm
 from .failures import masked_failure
 from .filters import Filter, ItemFilter
 from .item_rows import listed_items, masked_progress, masked_wait
-from .masking import secrets_of_items
 from .section import OPERATE, REPLAY, Route, Section
 
 ATTEMPTS = 100

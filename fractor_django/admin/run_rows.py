@@ -8,11 +8,11 @@ from typing import Any
 from django.db.models import Exists, OuterRef, QuerySet
 from django.utils.translation import gettext as _
 
+from fractor_django.insights.masking import secrets_of_runs, start_of
 from fractor_django.models import JobRun
 from fractor_django.models.run import STALE
 from fractor_django.workflow.states import JobState, Phase
 
-from .masking import secrets_of_runs, start_of
 from .run_jobs import UNFINISHED, first_items, label_among, waiter_among
 from .stopping import stopping_by_run
 

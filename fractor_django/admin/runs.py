@@ -10,6 +10,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
 from fractor_django import JobState, ReplayRefused
+from fractor_django.insights.masking import secrets_of_runs
 from fractor_django.models import DeadLetter, WorkflowRun, WorkItem
 from fractor_django.models.run import stale_jobs, why_not_resumable
 from fractor_django.registry import registry
@@ -19,7 +20,6 @@ from . import consequences
 from .diagram import Diagram
 from .filters import RunFilter
 from .item_rows import listed_items
-from .masking import secrets_of_runs
 from .run_jobs import job_rows
 from .run_rows import add_waits, listed_runs, seconds_of
 from .section import OPERATE, REPLAY, Route, Section

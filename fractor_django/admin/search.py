@@ -7,10 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from django.db.models import Model
 
-from fractor_django.models import Failure, WorkflowRun, WorkItem
-
-from .failures import mask_message
-from .masking import (
+from fractor_django.insights.masking import (
     LONGEST,
     PREVIEW,
     Secrets,
@@ -19,6 +16,9 @@ from .masking import (
     start_of,
     unpacked,
 )
+from fractor_django.models import Failure, WorkflowRun, WorkItem
+
+from .failures import mask_message
 
 _CHUNK, _LONG_CHUNK, _CANDIDATES = 500, 10, 60
 #: A page's search stops after this many characters of values that are too long for a row.

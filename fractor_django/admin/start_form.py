@@ -18,10 +18,10 @@ from fractor_django import PayloadError
 from fractor_django.core.serialization.codec import codec_for
 from fractor_django.core.serialization.dumping import to_json
 from fractor_django.core.serialization.entry import field_types, is_secret_text, is_url
+from fractor_django.insights.masking import Secrets
+from fractor_django.insights.secret_keys import sounds_secret
 from fractor_django.workflow.arguments import Argument, arguments_of
 
-from .masking import Secrets
-from .secret_keys import sounds_secret
 from .typed_input import checked_json, typed
 
 _PLAIN: dict[Any, tuple[type[forms.Field], str]] = {

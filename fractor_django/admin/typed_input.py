@@ -8,8 +8,7 @@ from django import forms
 from django.utils.translation import gettext as _
 
 from fractor_django.core.serialization.codec import Codec
-
-from .masking import Secrets
+from fractor_django.insights.masking import Secrets
 
 _EXPECTED = re.compile(r"Expected `([\w |]+)`, got `(\w+)`(?: - at `(\$.*)`)?")
 _MISSING = re.compile(r"Object missing required field `(.*?)`(?: - at `(\$.*)`)?")

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 from django.db.models import QuerySet
 
+from fractor_django.insights.masking import LONGEST, secrets_of_runs
 from fractor_django.models import Page
 
 from . import browsing
-from .masking import LONGEST, secrets_of_runs
 from .search import LONG_TEXT, Phrase
 
 # A cursor is a pending page's id times this, plus the line to start at. No page has more lines.

@@ -7,6 +7,7 @@ from django.utils.translation import gettext as _
 
 from fractor_django.workflow.states import SnoozeReason
 
+from .masking import secrets_of_items
 from .status import SystemStatus, system_status
 
 # A few `RetryLater`s are normal, so an item gets a notice only after this long.
@@ -46,13 +47,15 @@ def problems_of(now: SystemStatus) -> Iterator[str]:
                 _("Work on “%(queue)s” has waited %(age).0f s, past its max_latency of %(most)g s.")
                 % facts
             )
+    # A key is made of an item's input, and may be one of its secrets.
+    secrets = secrets_of_items([stall.item_id for stall in now.stalls])
     for stall in now.stalls:
         yield (
             _(
                 "The dead letter %(name)s #%(item_id)d holds back the work of the ordered key "
                 "“%(key)s”. Replay or discard it."
             )
-            % stall._asdict()
+            % stall._replace(key=secrets[stall.item_id].text(stall.key))._asdict()
         )
     for snooze in now.snoozed:
         if snooze.reason == SnoozeReason.MIGRATION:

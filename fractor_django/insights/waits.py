@@ -159,8 +159,8 @@ def _running(item: Any, scene: Scene) -> Wait | None:
 
 
 def _limit(item: Any, scene: Scene) -> Wait:
-    limit, now = scene.limits.get(item.held_by) or LimitState(), scene.now.timestamp()
-    facts, until = [], 0.0
+    limit: Any = scene.limits.get(item.held_by) or LimitState()
+    facts, until, now = [], 0.0, scene.now.timestamp()
     if item.order_key == item.held_by:
         facts.append(_("in order"))
         if limit.holder_id and limit.holder_id != item.pk:

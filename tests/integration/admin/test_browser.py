@@ -10,8 +10,8 @@ from django.contrib.sessions.models import Session
 from playwright.sync_api import expect
 
 from fractor_django import Queue, testing
-from fractor_django.admin.masking import MASK
 from fractor_django.insights import errors
+from fractor_django.insights.masking import MASK
 from fractor_django.models import DeadLetter, SupervisorState, WorkflowRun, WorkItem
 from tests.browser import in_a_thread
 from tests.integration.admin import pages

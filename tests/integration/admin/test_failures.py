@@ -1,6 +1,6 @@
 from html import unescape
 
-from fractor_django.admin.masking import MASK
+from fractor_django.insights.masking import MASK
 from fractor_django.models import DeadLetter
 from fractor_django.testing import drain
 from tests.integration.admin.pages import dead_letters, text_of, url

@@ -5,9 +5,9 @@ import pytest
 from pydantic import BaseModel, Field
 
 from fractor_django import Limit, Workflow, current_context, job, worker
-from fractor_django.admin.masking import MASK
-from fractor_django.admin.secret_keys import sounds_secret
 from fractor_django.core.function import worker_class
+from fractor_django.insights.masking import MASK
+from fractor_django.insights.secret_keys import sounds_secret
 from fractor_django.models import DeadLetter, WorkItem
 from fractor_django.testing import drain
 from tests.integration.admin.pages import dead_letters, url, words_of

@@ -102,7 +102,8 @@ def test_an_ordered_key_names_the_dead_letter_that_holds_it(says, deploy):
     first, second = post.enqueue("hunter"), post.enqueue("hunter")
     drain()
     assert f"(in order, behind the dead letter #{first.pk})." in says("workitem_change", second.pk)
-    assert "hunter" not in says("overview_changelist")
+    [stall] = [each for each in problems() if "ordered key" in each]
+    assert "hunter" not in stall + says("overview_changelist")
 
 
 def test_a_running_item_of_a_lost_supervisor_says_so(says, stepper):
