@@ -1,7 +1,7 @@
 """The tables of what jobs have recorded as they ran, and of the events that were sent to them."""
 
 import json
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from django.db import models
 from django.db.models import Q
@@ -14,6 +14,10 @@ from fractor_django.core.twins import call_blocking, twin
 
 from .fields import InstantField, KeyField, choices, link, partial_index
 from .routing import EngineModel, EngineQuerySet
+
+if TYPE_CHECKING:
+    from .item import WorkItem
+    from .run import WorkflowRun
 
 _WAITING = Q(state="waiting")
 _FOR_EVENT = _WAITING & Q(kind="event")
@@ -132,7 +136,7 @@ class TakesEvents:
 
         False, with no effect, if an event with this `key` has been sent to it before.
         """
-        return backend().send(self, name, value, key)
+        return backend().send(cast("WorkItem | WorkflowRun", self), name, value, key)
 
     asend = twin(send)
 

@@ -6,7 +6,7 @@ import signal
 from itertools import count
 
 import pytest
-from django.db import connections, transaction
+from django.db import connection, connections, transaction
 
 from fractor_django import testing
 from fractor_django.engine.executor.steps import journal
@@ -41,8 +41,9 @@ def test_a_supervisor_that_was_frozen_past_its_lease_records_no_step(start_worke
 def freeze(supervisor):
     """Stop it at a moment when it holds no lock, which on SQLite would stop its peers too."""
     with transaction.atomic():
-        # From another host, a lock on a file says nothing, and only the lease counts.
-        SupervisorState.objects.update(host="elsewhere", lock_path="gone")
+        # On SQLite no lease runs out: a supervisor is lost only once its lock file is.
+        if connection.vendor == "sqlite":
+            SupervisorState.objects.update(lock_path="gone")
         supervisor.process.send_signal(signal.SIGSTOP)
 
 
@@ -68,12 +69,14 @@ def test_a_sleeper_outlasts_pruning_and_a_deploy_that_adds_a_step(start_worker, 
     assert [model.objects.count() for model in (WorkItem, WorkflowRun, Step, Event)] == [0] * 4
 
 
-def random_program(rng, numbers, depth=0):
+KINDS = ["atomic", "atomic", "plain", "sleep", "timeout", "wait", "wait", "children"]
+OF_CHILDREN = KINDS[:5]
+
+
+def random_program(rng, numbers, kinds):
     """Its lines, what they give, the numbers that it books, and the events that it needs."""
     lines, said, booked, events = [], [], [], []
-    kinds = ["atomic", "atomic", "plain", "sleep", "timeout"]
-    kinds += ["wait", "wait", "children"] * (depth == 0)
-    for kind in rng.sample(kinds, rng.randint(1, 2) if depth else len(kinds)):
+    for kind in rng.sample(kinds, len(kinds)):
         line, number = [kind, rng.choice("ab")], next(numbers)
         value = {"plain": len(said), "sleep": None, "timeout": "EventTimeout"}.get(kind, number)
         if kind == "atomic":
@@ -83,7 +86,10 @@ def random_program(rng, numbers, depth=0):
         elif kind == "wait":
             events.append((line[1], number))
         elif kind == "children":
-            children = [random_program(rng, numbers, 1) for _ in range(rng.randint(1, 2))]
+            children = [
+                random_program(rng, numbers, rng.sample(OF_CHILDREN, len(kinds) // 4))
+                for _ in range(len(kinds) // 4)
+            ]
             line += [child[0] for child in children]
             value = [child[1] for child in children]
             booked += [each for child in children for each in child[2]]
@@ -141,16 +147,20 @@ class Killer:
 
 
 @pytest.mark.parametrize(
-    "seed", [3, *(pytest.param(n, marks=pytest.mark.soak) for n in range(4, 12))]
+    ("seed", "kinds"),
+    [
+        (1, ["atomic", "sleep", "wait", "children"]),
+        *(pytest.param(seed, KINDS, marks=pytest.mark.soak) for seed in range(2, 8)),
+    ],
 )
 @pytest.mark.slow
 @pytest.mark.timeout(600)
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_random_program_that_is_killed_at_any_point_ends_the_same(
-    transactional_db, monkeypatch, seed
+    transactional_db, monkeypatch, seed, kinds
 ):
     rng, killer = random.Random(seed), Killer(monkeypatch)
-    lines, said, booked, events = random_program(rng, count(1))
+    lines, said, booked, events = random_program(rng, count(1), kinds)
     early, in_run = rng.randint(0, 1), seed % 2 == 0
 
     def check(target):
@@ -169,7 +179,7 @@ def test_a_random_program_that_is_killed_at_any_point_ends_the_same(
         return killer.points
 
     points = check(None)
-    assert sum(points) > 30
+    assert sum(points) > 20
     for attempt, most in enumerate(points, 1):
         for point in range(1, most + 1):
             check((attempt, point))

@@ -52,13 +52,13 @@ def is_pending(item: str, run: str, name: str) -> str:
 
 def first_waiter(target: str) -> str:
     """The query for the item that has waited longest, given an address's id and name."""
-    # The order of one item's records must not lead a planner to the index of all waits.
-    index, order = ("waiting", "+ 0") if target == "item" else ("of_run", "")
+    # For one item, a planner must not walk an index of all the waits for events.
+    index, kind = ("waiting", "kind || ''") if target == "item" else ("of_run", "kind")
     return f"""SELECT item.id FROM fractor_step AS wait {{index: fractor_step_{index}}}
         CROSS JOIN fractor_item AS item
-        WHERE wait.state = 'waiting' AND wait.kind = 'event' AND wait.{target}_id = ?
+        WHERE wait.state = 'waiting' AND wait.{kind} = 'event' AND wait.{target}_id = ?
           AND wait.name = ? AND item.id = {{looked_up:wait.item_id}} AND {_PARKED}
-        ORDER BY wait.started_at {order} LIMIT 1"""
+        ORDER BY wait.started_at LIMIT 1"""
 
 
 def add_event(db: Database, to: Address, value_json: str, key: str | None) -> bool:

@@ -41,7 +41,7 @@ def hand_over(db: Database, to: Address, value_json: str, key: str | None) -> bo
         # Another sender has just stored this key.
         return False
     if woken:
-        db.announce()
+        db.announce(*+db.readied)
         for listener in readied_listeners:
             listener(db, +db.readied)
     return bool(woken)

@@ -156,3 +156,9 @@ def test_children_that_end_at_once_on_two_supervisors_wake_their_parent(topic):
     items = [programs.parent_of.enqueue(topic, words) for _ in range(8)]
     assert [item.wait(60).result for item in items] == [words] * 8
     assert len(trace.notes(topic)) == 8 * 6 * 2
+
+
+def test_a_timeout_covers_one_stretch_and_is_no_failure_of_a_step(topic):
+    item = programs.hangs_once.enqueue(topic)
+    assert item.wait(60).result == "done"
+    assert [failure.error_code for failure in item.failures] == ["timeout"]

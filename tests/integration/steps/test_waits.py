@@ -245,3 +245,25 @@ def test_a_workflow_starts_itself_to_a_bounded_depth(monkeypatch):
     assert finished(programs.Countdown(left=3).enqueue()).output["count"] == 3
     run = finished(programs.Countdown(left=4).enqueue())
     assert "more than 3 levels deep" in run.failures.all()[0].error_message
+
+
+@pytest.mark.parametrize("timeout", [None, DAY])
+def test_a_job_that_waits_keeps_its_place_in_an_order(define, timeout):
+    log = []
+
+    @define(limit=Limit("one", ordered=True))
+    def program(number: int) -> None:
+        if number == 1:
+            current_context().wait_for("go", timeout=timeout)
+        log.append(number)
+
+    first, _ = program.enqueue(1), program.enqueue(2)
+    drain()
+    first.send("go")
+    drain()
+    assert log == [1, 2]
+
+
+def test_a_child_has_its_parents_queue_and_fair_key(topic):
+    finished(parent_of.using(queue="bulk", fair_key="acme").enqueue(topic, ["a"]))
+    assert set(WorkItem.objects.values_list("queue", "fair_key")) == {("bulk", "acme")}

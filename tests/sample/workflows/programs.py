@@ -233,3 +233,20 @@ def follow(account: str, lines: list[Any]) -> list[Any]:
         except (StepFailed, EventTimeout) as error:
             said.append(type(error).__name__)
     return said
+
+
+@worker(timeout=1, retry=Retry(attempts=2, delay=0))
+def hangs_once(topic: str) -> str:
+    """It sleeps for longer than its timeout, and then its step hangs once."""
+
+    def hang() -> str:
+        if not trace.notes(topic):
+            trace.note(topic)
+            trace.pass_gate(topic)
+        return "done"
+
+    current_context().sleep(1.1)
+    try:
+        return current_context().step("hang", hang, retry=Retry(attempts=1))
+    except Exception:
+        return "caught"

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import inspect as types
 
 from fractor_django.core.serialization.codec import Codec, codec_for
-from fractor_django.core.serialization.fields import kinds_in
+from fractor_django.core.serialization.fields import is_overridden, kinds_in
 from fractor_django.core.signature import hints, value_type
 
 _codecs: dict[tuple[Any, Any], Codec] = {}
@@ -40,7 +40,7 @@ def result_codec(function: Callable[..., Any]) -> Codec:
 def may_query(codec: Codec) -> bool:
     """Whether its values can hold a class, such as a model, that is loaded by a query."""
     kinds = kinds_in(types.type_info(codec.annotation))
-    return any(isinstance(kind, types.CustomType) for _, kind in kinds)
+    return any(isinstance(kind, types.CustomType) or is_overridden(kind) for _, kind in kinds)
 
 
 def _plain(function: Any) -> Any:
