@@ -39,7 +39,7 @@ def fill(items: int) -> dict[str, int]:
             SELECT 'bench.Forty', CASE WHEN n % 50 = 0 THEN 'failed' ELSE 'succeeded' END,
                 'default', 2, {now}, {now}, {now}, {now} + n % 9, '{{"nodes": []}}', '{{}}'
             FROM s""",
-        f"""INSERT INTO fractor_supervisor (host, pid, lock_path, lease, started_at, heartbeat_at,
+        f"""INSERT INTO fractor_supervisor (host, pid, lock_file, lease, started_at, heartbeat_at,
                 pools_json, names_json)
             {_NUMBERS.format(2)}
             SELECT 'host', n, '', 86400, {now}, {now}, '[{{"processes": 4}}]', '[]' FROM s""",

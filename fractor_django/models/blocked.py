@@ -1,7 +1,7 @@
 """SQL conditions that find blocked items by their reason. Each matches a partial index.
 
-A process of 0.1.0 may work on during a deploy, and neither sets nor clears `blocked_for`. So the
-three reasons that it knows are confirmed by the columns that it does write.
+The indexes of the first three reasons go by `held_by` and `child_run_id`. Those are also all that a
+web process of 0.1.0 writes, when it replays a letter during a deploy.
 """
 
 _KNOWN_TO_0_1 = "('turn', 'limit', 'child_run')"

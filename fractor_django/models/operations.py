@@ -28,7 +28,8 @@ class SupervisorState(EngineModel):
     host = models.TextField()
     pid = models.IntegerField()
     # A file that the supervisor keeps locked, so that its death shows at once on its own host.
-    lock_path = models.TextField()
+    # The column `lock_path` is left empty, to keep supervisors of 0.1.0 out: see migration 0002.
+    lock_path = models.TextField(db_column="lock_file")
     lease = models.FloatField()
     started_at = InstantField()
     heartbeat_at = InstantField()

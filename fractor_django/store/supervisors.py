@@ -57,7 +57,7 @@ def beat(db: Database, supervisor_id: int, memory_bytes: int) -> bool:
 
 
 def peers(db: Database) -> list[Peer]:
-    columns = select_list(Peer, overdue="heartbeat_at + lease < {now}")
+    columns = select_list(Peer, lock_path="lock_file", overdue="heartbeat_at + lease < {now}")
     return list(map(Peer._make, db.rows(f"SELECT {columns} FROM fractor_supervisor")))
 
 

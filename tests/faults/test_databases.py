@@ -237,7 +237,7 @@ def cost_of_a_claim(only_run=None):
     """Steps of SQLite's machine, or pages that PostgreSQL touched, to find and claim one item."""
     db, steps = database(), []
     faults.Errand.enqueue(queue="urgent")
-    facts = {"host": "", "pid": 0, "lock_path": "", "lease": 60, "pools_json": "[]"}
+    facts = {"host": "", "pid": 0, "lock_file": "", "lease": 60, "pools_json": "[]"}
     claimant = claim.Claimant(supervisors.register(db, facts | {"names_json": "[]"}), only_run)
     pages = """SELECT sum(pg_stat_get_xact_blocks_fetched(oid)) FROM pg_class
                WHERE starts_with(relname, 'fractor_item')"""

@@ -50,7 +50,6 @@ class Scheduler:
         self._former_names = set(filter(is_target, registry.renamed))
         # The keys and targets that only other hosts' code has, as during a deployment.
         self._foreign: set[str] = set()
-        self._has_legacy = False
         self._synced_at: float | None = None
 
     def tick(self) -> bool:
@@ -75,17 +74,14 @@ class Scheduler:
         first = self._synced_at is None
         if self._synced_at is None or abs(now - self._synced_at) >= SYNC_SECONDS:
             self._foreign.clear()
-            self._has_legacy = legacy.has_table(db)
             # The newest supervisor's code decides. It puts right what one of old code has undone.
             if first or not (self._claimant and peers.has_newer(db, self._claimant.id)):
                 self._sync(db, now, first)
             self._synced_at = now
-        if self._has_legacy and self._declared and legacy.has_any(db, list(self._declared)):
-            self._sync(db, now, False)
 
     def _sync(self, db: Database, now: float, first: bool) -> None:
         with exclusively("schedules"):
-            sync = Sync(db, now, self._has_legacy)
+            sync = Sync(db, now, legacy.has_table(db))
             for declared in declarations()[0]:
                 if not (fault := declared.fault()):
                     sync.keep(declared)

@@ -37,10 +37,6 @@ class Sync:
             terms = terms._replace(name=stored.name, target=stored.target, declared_key=key)
         if terms != stored:
             editing.change(db, schedule_id, terms)
-        # A supervisor of 0.1.0 that restarts makes its row again, and may have fired it since.
-        for row in inherited:
-            if row.has_fired and row.next_at:
-                editing.skip_to(db, schedule_id, row.next_at)
 
     def spare(self, declared: Declaration) -> None:
         """Leave the rows of a faulty declaration as they are."""

@@ -89,7 +89,7 @@ def maintenance_thread(registration: Registration) -> MaintenanceThread:
         Duty("start debounced runs", 0.25, release_successors),
         Duty("deliver events", 1, deliver_overdue),
         Duty("end work whose code is gone", 5, partial(bury_unknown, registration)),
-        # A supervisor of 0.1.0 records the attempts that a hook waits for, but releases no hook.
+        # A supervisor of 0.1.0 may record its last attempts after the upgrade, and free no hook.
         Duty("release hooks", 60, lambda: transact(hooks.release_hooks)),
         Duty("bound dead letters", 1, bound_dead_letters),
     ]

@@ -107,7 +107,7 @@ class Registration:
             {
                 "host": socket.gethostname(),
                 "pid": os.getpid(),
-                "lock_path": self._lock_path,
+                "lock_file": self._lock_path,
                 "lease": config().lease,
                 "only_run_id": only_run and only_run.id,
                 "pools_json": msgspec.json.encode(self._pools).decode(),

@@ -14,7 +14,7 @@ import msgspec
 
 from fractor_django.core.policies.limit import Terms, terms_of
 from fractor_django.models import blocked
-from fractor_django.store.backends.database import Database, unlocked_page
+from fractor_django.store.backends.database import Database
 from fractor_django.store.states.holding import ARRIVAL_COLUMNS, ARRIVALS, Arrival, add_arrivals
 from fractor_django.store.states.transitions import move_where
 from fractor_django.workflow.states import Transition
@@ -211,12 +211,6 @@ def _move(db: Database, moves: dict[_Line, str]) -> set[int]:
         db.execute("DELETE FROM fractor_line WHERE id {in_ids}", line_ids)
         add_arrivals(db, [line.arrival(key) for line, key in moving.items()])
     return set(line_ids)
-
-
-def release_unlined(db: Database) -> int:
-    """Ready a page of the items that 0.1.0 held, in no line. A claim finds where they belong."""
-    where = f"{blocked.FOR_LIMIT} AND line IS NULL ORDER BY line, id"
-    return move_where(db, Transition.UNBLOCK, unlocked_page("fractor_item", where), MOST_READY)
 
 
 def lift_waits(db: Database, queues: Collection[str] | None) -> bool:

@@ -5,8 +5,6 @@ from fractor_django.store.backends.connect import database, transact
 from fractor_django.store.states.holding import HAS_PLACE, IN_ORDER, Arrival, add_arrivals
 from fractor_django.store.states.transitions import UNFINISHED
 
-from .lines import release_unlined
-
 PAGE = 500
 _NEXT = f"""(SELECT order_key FROM fractor_item WHERE {HAS_PLACE} AND order_key > AFTER
              ORDER BY order_key LIMIT 1)"""
@@ -24,8 +22,6 @@ _BEHIND_NO_TWIN = f"""
     SELECT held_by, queue FROM fractor_item AS twin WHERE {blocked.FOR_LIMIT} AND line < 0
       AND (SELECT 1 FROM fractor_item WHERE {UNFINISHED} AND id = (
                SELECT holder_id FROM fractor_limit WHERE key = twin.held_by)) IS NULL LIMIT ?"""
-_UNLINED = f"""SELECT 1 FROM fractor_item WHERE {blocked.FOR_LIMIT} AND line IS NULL
-               ORDER BY line, id LIMIT 1"""
 
 
 class Sweep:
@@ -34,13 +30,11 @@ class Sweep:
     def __init__(self) -> None:
         self._after = ""
 
-    def __call__(self) -> bool:
+    def __call__(self) -> None:
         with (db := database()).by_indexes():
             firsts = db.rows(_FIRSTS, self._after, PAGE)
             stranded = [(key, queue) for key, queue in firsts if queue]
             stranded += db.rows(_BEHIND_NO_TWIN, PAGE)
-            unlined = bool(db.rows(_UNLINED))
         self._after = firsts[-1][0] if len(firsts) == PAGE else ""
         if stranded:
             transact(lambda db: add_arrivals(db, [Arrival(*row) for row in stranded]))
-        return unlined and transact(release_unlined) > 0

@@ -72,11 +72,6 @@ def change(db: Database, schedule_id: int, terms: Terms) -> None:
     )
 
 
-def skip_to(db: Database, schedule_id: int, next_at: float) -> None:
-    sql = f"UPDATE fractor_schedule SET next_at = ? WHERE next_at < ? AND {_IF_UNLOCKED}"
-    db.execute(sql, next_at, next_at, schedule_id, 1)
-
-
 def remove(db: Database, schedule_id: int) -> None:
     db.execute(f"DELETE FROM fractor_schedule WHERE {_IF_UNLOCKED}", schedule_id, 1)
 

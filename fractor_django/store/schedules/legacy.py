@@ -23,28 +23,22 @@ class LegacyRow(NamedTuple):
     target: str
     next_at: float | None
     paused: bool
-    has_fired: bool
 
 
 def has_table(db: Database) -> bool:
     return _TABLE in db.connection.introspection.table_names()
 
 
-def has_any(db: Database, keys: list[str]) -> bool:
-    sql = f"SELECT 1 FROM {_TABLE} WHERE cluster = ? AND name {{in_texts}} LIMIT 1"
-    return bool(db.value(sql, CLUSTER, keys))
-
-
 def lock_rows(db: Database) -> dict[str, LegacyRow]:
     """The rows by their keys. This waits for a supervisor of 0.1.0 that is firing one."""
     rows = db.rows(
-        f"""SELECT name, func, CAST(next_run AS text), repeats = 0, task IS NOT NULL
+        f"""SELECT name, func, CAST(next_run AS text), repeats = 0
             FROM {_TABLE} WHERE cluster = ? AND substr(name, 1, {len(PREFIX)}) = ? {{lock}}""",
         *(CLUSTER, PREFIX),
     )
     return {
-        key: LegacyRow(target, next_run and _instant(db, next_run), bool(paused), bool(has_fired))
-        for key, target, next_run, paused, has_fired in rows
+        key: LegacyRow(target, next_run and _instant(db, next_run), bool(paused))
+        for key, target, next_run, paused in rows
     }
 
 

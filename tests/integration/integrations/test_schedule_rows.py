@@ -223,13 +223,3 @@ def test_the_upgrade_keeps_a_pause_and_the_next_slot(host, settings, use_tz):
     paused = fractor_django.Schedule.objects.get(paused=True)
     assert (paused.target, paused.next_at) == ("site.Night", at("2027-01-01T01:30Z"))
     assert (results("site.Fixed"), results("site.Night"), Schedule.objects.count()) == ([7], [], 0)
-
-
-@pytest.mark.parametrize(("task", "fired_here"), [("site.Fixed #1", []), (None, [7])])
-def test_a_slot_fires_once_when_0_1_0_has_made_its_row_again(host, task, fired_here):
-    tick = host(Fixed)
-    tick("2027-01-01T10:59:59Z")
-    row_of_0_1_0(Fixed, at("2027-01-02T11:00Z"), task=task)
-    tick("2027-01-01T11:00:01Z")
-    assert (results("site.Fixed"), Schedule.objects.count()) == (fired_here, 0)
-    assert fractor_django.Schedule.objects.get().next_at == at("2027-01-02T11:00Z")

@@ -1,9 +1,6 @@
 """The guard on a transition, and the stored reason for being blocked."""
 
-from importlib import import_module
-
 import pytest
-from django.core.management import call_command
 
 from fractor_django.models import WorkItem
 from fractor_django.store.backends.connect import database, transact
@@ -95,28 +92,3 @@ def test_an_element_that_0_1_0_blocked_gets_its_turn_whatever_reason_it_left(ser
     elements.update(state="blocked", blocked_for=left)
     settle(run)
     assert [item.state for item in elements] == ["ready", *["blocked"] * 4]
-
-
-def test_the_migration_gives_each_blocked_item_its_reason(transactional_db, monkeypatch):
-    monkeypatch.setattr(
-        import_module("fractor_django.migrations.0003_fill_blocked_reason"), "PAGE", 3
-    )
-    rows = {
-        "turn": ("blocked", 1, None, None),
-        None: ("succeeded", 1, None, 2),
-        "limit": ("blocked", None, "a key", None),
-        "child_run": ("blocked", 1, None, 2),
-        "attempts": ("blocked", None, None, None),
-    }
-    call_command("migrate", "fractor_django", "0001", verbosity=0)
-    try:
-        for row in rows.values():
-            database().execute(
-                """INSERT INTO fractor_item (name, queue, priority, created_at, due_at,
-                                             state, job_id, held_by, child_run_id)
-                   VALUES ('sample.Echo', 'default', 2, 0, 0, ?, ?, ?, ?)""",
-                *row,
-            )
-    finally:
-        call_command("migrate", verbosity=0)
-    assert list(WorkItem.objects.order_by("id").values_list("blocked_for", flat=True)) == list(rows)

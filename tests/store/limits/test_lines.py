@@ -2,7 +2,6 @@ from fractor_django import Limit, Priority, Queue
 from fractor_django.models import Arrival, LimitState, Line, WorkItem
 from fractor_django.store.backends.connect import database
 from fractor_django.store.limits import usage
-from fractor_django.store.limits.sweep import Sweep
 from fractor_django.store.states.holding import READY_AT_FIRST
 from fractor_django.testing import drain
 from tests.sample.workers.tenants import ForTenant, OnePerTenant, Throttled, TwoLimits
@@ -83,13 +82,6 @@ def test_retry_later_can_hold_all_work_of_a_key(db):
     assert 590 < LimitState.objects.get(pk="shared gateway").wake_at - database().now() <= 600
     drain(skip_waits=True)
     assert count("succeeded") == 5
-
-
-def test_work_that_the_first_release_held_is_taken_up(db):
-    OnePerTenant.enqueue_many([("a", 0), ("a", 1)])
-    WorkItem.objects.update(state="blocked", held_by="a")
-    Sweep()()
-    assert drain() == 2
 
 
 def test_a_large_window_is_kept_exactly_without_being_counted(stepper, own_registry, monkeypatch):

@@ -77,7 +77,7 @@ def deploy(db, monkeypatch):
 
 def five_minutes_pass(stepper):
     WorkItem.objects.update(due_at=time.time() - UNKNOWN_JOB_SECONDS - 1)
-    LimitState.objects.exclude(check_at=None).update(check_at=0)
+    LimitState.objects.exclude(wake_at=None).update(wake_at=0)
     stepper.drain()
     bury_unknown(stepper.registration)
 
