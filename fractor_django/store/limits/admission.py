@@ -1,6 +1,7 @@
 """Admits claims under the locks of their keys, and wakes what those keys hold when claims end."""
 
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from time import monotonic
 
 from fractor_django.core.errors.classification import RETRIABLE
@@ -54,7 +55,7 @@ def admit(db: Database, claims: list[Claim]) -> dict[int, Hold | None]:
         else:
             admissions += gate.take_place(claim)
     if admissions:
-        db.execute(
+        db.later(
             """INSERT INTO fractor_admission (key, item_id, claim, counts_until)
                SELECT r.* FROM {rows: key text, item int, claim int, until real} AS r""",
             admissions,
@@ -87,8 +88,15 @@ class _Gate:
         self._usages = usages = try_lock(db, keys)
         self._all_locked = len(usages) == len(keys)
         self._now = measure(db, usages, terms, self._held) if usages else 0.0
-        found = order.firsts(db, [usages[key] for key in held if key in usages])
-        self._first = {key: first.id for key, first in found.items()}
+        # A key whose holder is among these items is known to be that one's.
+        given = {
+            key: i
+            for i, keys in self._held.items()
+            for key in keys
+            if key in usages and usages[key].holder_id == i
+        }
+        found = order.firsts(db, [usages[key] for key in held - given.keys() if key in usages])
+        self._first = given | {key: first.id for key, first in found.items()}
         self._being_keyed = _being_keyed(db, [c for c in claims if c.order_key and c.job_id])
         self._parked: list[Arrival] = []
 
@@ -112,9 +120,10 @@ class _Gate:
         full = next((t for t in terms_of(text) if not usages[t.key].room(t, now)), None)
         if full is None and claim.order_key:
             # Work that is not ordered may share the key, and `RetryLater` may hold it.
-            alone = Terms(claim.order_key, concurrency=1)
-            if not usages[alone.key].room(alone, now):
-                full, text = alone, encode_terms([*terms_of(text), alone])
+            usage = usages[claim.order_key]
+            if usage.running or now < (usage.held_until or 0):
+                full = Terms(claim.order_key, concurrency=1)
+                text = encode_terms([*terms_of(text), full])
         if full is None:
             return None
         arrival = line_at(full.key, claim, text, claim.fair_key)
@@ -199,10 +208,17 @@ def leave(db: Database, usages: dict[str, Usage], completions: list[Completion])
     """Note how admitted claims ended, and wake the items that their keys hold."""
     if not usages:
         return
-    now, clock = db.now(), monotonic()
+    # Only rates, breakers and holds go by the time, and asking for it costs a round trip.
+    texts = {each.claim.limits_json for each in completions}
+    timed = any(terms.period or terms.failures for text in texts for terms in terms_of(text))
+    timed = timed or any([hold_of(each.outcome) for each in completions])
+    now, clock = db.now() if timed else 0.0, monotonic()
     spent, counting, held = [], [], set[str]()
     for claim, outcome, duration, ended in sorted(completions, key=lambda each: each.ended):
-        held.update(held_keys(claim))
+        for key in held_keys(claim):
+            held.add(key)
+            if type(outcome) is Succeeded and key in usages and usages[key].holder_id == claim.id:
+                usages[key].holder_id = None
         if type(outcome) is Snoozed and (usage := usages.get(outcome.hold or "")):
             usage.held_until = max(usage.held_until or 0, now + outcome.wait)
         for terms in terms_of(claim.limits_json):
@@ -228,14 +244,14 @@ def _end_admissions(
 ) -> None:
     same = "a.key = r.key AND a.item_id = {looked_up:r.item} AND a.claim = r.claim AND NOT a.ended"
     if spent:
-        db.execute(
+        db.later(
             f"""DELETE FROM fractor_admission WHERE {{row}} {{in_query}}(
                     SELECT a.{{row}} FROM {{rows: key text, item int, claim int}} AS r
                     CROSS JOIN fractor_admission AS a WHERE {same}){{end_query}}""",
             spent,
         )
     if counting:
-        db.execute(
+        db.later(
             f"""UPDATE fractor_admission AS a SET ended = true, counts_until = coalesce(
                     CASE WHEN a.counts_until > r.since THEN r.until END, a.counts_until)
                 FROM {{rows: key text, item int, claim int, until real, since real}} AS r
@@ -256,7 +272,7 @@ def wake_due(db: Database, grant_runs: Callable[[Database, list[Usage]], None]) 
     keys = list(dict.fromkeys(each.key for each in arrivals.values() if each.key not in usages))
     usages |= try_lock(db, keys[:MOST_KEYS])
     if taken := {number: each for number, each in arrivals.items() if each.key in usages}:
-        db.execute("DELETE FROM fractor_arrival WHERE id {in_ids}", list(taken))
+        db.later("DELETE FROM fractor_arrival WHERE id {in_ids}", list(taken))
         new_lines = [each for each in taken.values() if each.terms_json]
         lines.park(db, new_lines)
         for each in new_lines:
@@ -274,6 +290,7 @@ def _wake(db: Database, usages: dict[str, Usage], held: Iterable[str]) -> None:
     save(db, usages.values())
 
 
+@lru_cache(maxsize=16_384)
 def _periods(limits_json: str | None) -> dict[str, float]:
     """The rate's period by key. An item is admitted once to a key that two limits share."""
     periods: dict[str, float] = {}

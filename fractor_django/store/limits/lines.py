@@ -82,7 +82,7 @@ class _Line:
 def park(db: Database, arrivals: Iterable[Arrival]) -> None:
     """Have lines wait at their keys, which must be locked, and be given a `wake_at`."""
     if rows := list(dict.fromkeys(arrivals)):
-        db.execute(
+        db.later(
             f"""INSERT INTO fractor_line ({ARRIVAL_COLUMNS}, turn)
                 SELECT r.*, {{now}} FROM {ARRIVALS} AS r WHERE true ON CONFLICT DO NOTHING""",
             rows,
@@ -190,7 +190,7 @@ def _make_ready(db: Database, lines: list[_Line]) -> list[int]:
         item_ids = [item_id for ids in woken.values() for item_id in ids]
         queues = [line.queue for line in lines for _ in woken.get(line.id, ())]
         move_where(db, Transition.UNBLOCK, "id {in_ids}", item_ids, queues=queues)
-        db.execute(
+        db.later(
             """UPDATE fractor_line SET turn = r.turn, woken_json = r.woken
                FROM {rows: number int, turn real, woken text} AS r
                WHERE id = {looked_up:r.number}""",

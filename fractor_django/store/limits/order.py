@@ -1,7 +1,7 @@
 """Keys that one item holds from its first claim to its end: an ordered limit's, a `unique_key`'s.
 
-The key's row names the item that last took it. That item holds it only while its own row says that
-it has not ended, so nothing can leak. An ordered key that is free goes to its oldest item.
+The key's row names the item that it last went to. That item holds it only while its own row says
+that it has not ended, so nothing can leak. An ordered key that is free goes to its oldest item.
 """
 
 from collections.abc import Collection
@@ -30,6 +30,7 @@ class First(NamedTuple):
     state: str
     queue: str
     line: int | None
+    job_id: int | None
 
 
 class Stall(NamedTuple):
@@ -67,7 +68,7 @@ _STALLS = f"""
         FROM fractor_limit AS state CROSS JOIN fractor_item AS item
         WHERE state.stalled AND item.id = {{looked_up:state.holder_id}}
           AND item.state || '' = 'dead'
-        ORDER BY state.holder_id) AS stall
+        ORDER BY state.key) AS stall
     WHERE behind > 0 LIMIT ?"""
 
 
@@ -105,6 +106,9 @@ def wake(db: Database, usages: Collection[Usage]) -> None:
             usage.holder_id = first.id
         elif first.state == ItemState.BLOCKED and first.line == IN_ORDER:
             waiting[first.id] = usage, first.queue
+            # Its claim then has nothing to look up. A job's may yet turn out not to be first.
+            if first.job_id is None:
+                usage.holder_id = first.id
     if free:
         for item_id, line, queue in db.rows(_BEHIND_TWINS, list(free)):
             waiting[item_id] = free[line], queue
@@ -121,5 +125,5 @@ def wake(db: Database, usages: Collection[Usage]) -> None:
 
 
 def stalls(db: Database, most: int) -> list[Stall]:
-    """The oldest dead letters that hold work back."""
+    """Some of the dead letters that hold work back."""
     return list(map(Stall._make, db.rows(_STALLS, MOST_COUNTED + 1, most)))

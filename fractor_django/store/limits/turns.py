@@ -24,11 +24,16 @@ NAME_ENDS = "\x1f"
 # Items whose fair key is still to be found go first, but for no longer than this at a stretch.
 KEYING_SECONDS = 0.1
 
+# Reading this many items of a key costs no more than a probe for the next key.
+SHALLOW, MANY_KEYS = 6, 64
+
 CLAIMABLE = "(expires_at IS NULL OR expires_at > {now})"
 IN_LEVEL = (
     "fractor_item {index: fractor_item_ready} WHERE state = 'ready' AND queue = ? AND priority = ?"
 )
-_NEXT_KEY = f"(SELECT fair_key FROM {IN_LEVEL} AND fair_key > AFTER ORDER BY fair_key LIMIT 1)"
+_NEXT_KEY = (
+    f"(SELECT fair_key FROM {IN_LEVEL} WANTED AND fair_key > AFTER ORDER BY fair_key LIMIT 1)"
+)
 _WALK = f"""
     WITH RECURSIVE found (key, number) AS (
         SELECT {_NEXT_KEY.replace("AFTER", "?")}, 1
@@ -36,6 +41,9 @@ _WALK = f"""
         SELECT {_NEXT_KEY.replace("AFTER", "found.key")}, number + 1
         FROM found WHERE key <= ? AND number < ?)
     SELECT key FROM found WHERE key <= ?"""
+_SCAN = f"""SELECT fair_key, count(*) FROM (
+        SELECT fair_key FROM {IN_LEVEL} AND fair_key > ? AND fair_key <= ? ORDER BY fair_key LIMIT ?
+    ) AS head GROUP BY fair_key ORDER BY fair_key"""
 _OLDEST = ", ".join(probe for priority in Priority for probe in oldest_ready("r.name", priority))
 _LEVELS = f"SELECT r.name, {_OLDEST} FROM {{rows: name text}} AS r"
 _KEYLESS = """{row} {in_query}(
@@ -67,6 +75,8 @@ class Turns:
     last: dict[tuple[str, int], str] = field(default_factory=dict)
     #: The names whose work the last claim found set aside, and whose code this host lacks.
     skipped: set[str] = field(default_factory=set)
+    #: About how many items each key has, or zero until the keys have been many.
+    _depth: float = 0
     _keying_since: float = inf
 
     def claim(
@@ -88,7 +98,7 @@ class Turns:
             claims = taker.heads([UNKEYED], most)[UNKEYED]
         self._keying_since = min(self._keying_since, now) if claims else inf
         place = level.queue, level.priority
-        round_ = self._round(db, level, self.last.get(place, UNKEYED), lambda: most - len(claims))
+        round_ = self._round(db, taker, self.last.get(place, UNKEYED), lambda: most - len(claims))
         # The keys that gave all that was asked of them, and may have more.
         unspent: list[str | None] = []
         while len(claims) < most:
@@ -108,7 +118,7 @@ class Turns:
         return claims
 
     def _round(
-        self, db: Database, level: Level, last: str, wanted: Callable[[], int]
+        self, db: Database, taker: "_Taker", last: str, wanted: Callable[[], int]
     ) -> Iterator[list[str | None]]:
         """Each key of a level once, from the one after `last`, as many at a time as are wanted."""
         keys: list[str | None] = []
@@ -117,9 +127,9 @@ class Turns:
             return wanted() - len(keys)
 
         for key in chain(
-            self._between(db, level, last, END, missing),
-            [None] if level.has_keyless else [],
-            self._between(db, level, UNKEYED, last, missing),
+            self._between(db, taker, last, END, missing),
+            [None] if taker.level.has_keyless else [],
+            self._between(db, taker, UNKEYED, last, missing),
         ):
             keys.append(key)
             if missing() <= 0:
@@ -129,16 +139,24 @@ class Turns:
             yield keys
 
     def _between(
-        self, db: Database, level: Level, after: str, until: str, wanted: Callable[[], int]
+        self, db: Database, taker: "_Taker", after: str, until: str, wanted: Callable[[], int]
     ) -> Iterator[str]:
         """The keys above `after` and up to `until`, but for those of code that this host lacks."""
-        at = level.queue, level.priority
+        at = taker.level.queue, taker.level.priority
         while after < until:
             # The walk ends with the first key past `stop`, which may begin a foreign name's keys.
             most, stop = wanted(), ASIDE
             if after.startswith(ASIDE) and (name := _name_in(after)) in registry.specs:
                 stop = _after_name(name)
-            keys = db.column(_WALK, *at, after, *at, min(stop, until), most, until)
+            shallow = most >= MANY_KEYS and 0 < self._depth < SHALLOW and after < ASIDE
+            if shallow and (keys := self._scan(db, at, after, min(ASIDE, until), most)):
+                yield from keys
+                after = keys[-1]
+                continue
+            keys = taker.walk(db, after, min(stop, until), most, until)
+            if len(keys) >= MANY_KEYS:
+                # Try a scan soon, or again after a while if the keys were too deep for one.
+                self._depth = max(self._depth * 0.9, 1)
             if not keys:
                 return
             ended = len(keys) < most and keys[-1] <= stop
@@ -150,6 +168,15 @@ class Turns:
             if ended:
                 return
 
+    def _scan(
+        self, db: Database, at: tuple[str, int], after: str, until: str, most: int
+    ) -> list[str]:
+        """Find the next keys by reading their items, where each has few."""
+        rows = db.rows(_SCAN, *at, after, until, int(most * self._depth) + 1)
+        if rows:
+            self._depth = sum(count for _, count in rows) / len(rows)
+        return [key for key, _ in rows[:most]]
+
 
 class _Taker:
     """Claims the oldest items of some keys of one level."""
@@ -157,6 +184,16 @@ class _Taker:
     def __init__(self, take: Take, level: Level, scope: str, parameters: list[Any]) -> None:
         self.level, self._take, self._parameters = level, take, parameters
         self._items = f"FROM {IN_LEVEL} AND {CLAIMABLE}{scope} AND fair_key"
+        self._scope, self._met_nothing = scope, False
+
+    def walk(self, db: Database, after: str, stop: str, most: int, until: str) -> list[str]:
+        """Up to `most` keys above `after` and up to `until`, ending with the first past `stop`."""
+        wanted, probe = "", [self.level.queue, self.level.priority]
+        # Keys whose items have all expired or are foreign must not each cost a statement.
+        if self._met_nothing:
+            wanted = f"AND (fair_key >= ? OR {CLAIMABLE}{self._scope})"
+            probe += [ASIDE, *self._parameters]
+        return db.column(_WALK.replace("WANTED", wanted), *probe, after, *probe, stop, most, until)
 
     def heads(self, keys: list[str | None], quota: int) -> dict[str | None, list[Claim]]:
         given = [self.level.queue, self.level.priority, *self._parameters, quota]
@@ -165,6 +202,7 @@ class _Taker:
             claims += self._take(_KEYLESS.replace("ITEMS", self._items), *given)
         if rows := [(key,) for key in keys if key is not None]:
             claims += self._take(_OF_KEYS.replace("ITEMS", self._items), rows, *given)
+        self._met_nothing |= not claims and keys != [UNKEYED]
         by_key: dict[str | None, list[Claim]] = defaultdict(list)
         for claim in claims:
             by_key[claim.fair_key].append(claim)

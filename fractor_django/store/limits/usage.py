@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from functools import cache
 from operator import attrgetter
 from typing import Any
 from zlib import crc32
@@ -91,15 +92,12 @@ _KINDS = column_kinds(_Stored)
 _values = attrgetter(*_KINDS)
 # A key in use is written at least this often, so that it is not pruned as idle.
 _LOAD = f"SELECT {select_list(_Stored)}, used_at > {{now}} - 3600 FROM fractor_limit WHERE "
-_SAVE = f"""UPDATE fractor_limit AS state
-    SET {", ".join(f"{name} = r.{name}" for name in _KINDS if name != "key")}, used_at = {{now}}
-    FROM {table_of(_KINDS)} AS r WHERE state.key = {{looked_up:r.key}}"""
 _CREATE = f"""INSERT INTO fractor_limit (key, used_at)
     SELECT r.key, {{now}} FROM {{rows: key text}} AS r
     WHERE (SELECT 1 FROM fractor_limit AS known WHERE known.key = r.key) IS NULL
     ON CONFLICT DO NOTHING RETURNING {select_list(_Stored)}, true"""
 _RUNNING = f"""
-    SELECT r.key,
+    SELECT r.key, {{now}},
            (SELECT count(*) FROM fractor_admission AS a CROSS JOIN fractor_item AS item
             WHERE a.key = r.key AND NOT a.ended AND item.id = {{looked_up:a.item_id}}
               AND item.claim = a.claim AND item.{RUNNING_UNINDEXED})
@@ -152,10 +150,11 @@ def measure(
 
     The items in `unadmitted` are claimed, but use no key yet.
     """
-    now = db.now()
     holders = [(k, None if u.holder_id in unadmitted else u.holder_id) for k, u in usages.items()]
-    for key, running in db.rows(_RUNNING, holders):
+    rows = db.rows(_RUNNING, holders)
+    for key, _, running in rows:
         usages[key].running = running
+    now: float = rows[0][1] if rows else db.now()
     rates = {each.key: each for each in terms if each.starts and each.key in usages}
     standing = {key for key in rates if usages[key].count_stands(rates[key], now)}
     spans = [(k, usages[k].counted_at, now) if k in standing else (k, now, _NEVER) for k in rates]
@@ -170,8 +169,20 @@ def measure(
 
 
 def save(db: Database, usages: Iterable[Usage]) -> None:
-    if changed := [values for usage in usages if (values := _values(usage)) != usage.loaded]:
-        db.execute(_SAVE, changed)
+    """Write the columns that have changed in any of these rows."""
+    changed = [(values, u.loaded) for u in usages if (values := _values(u)) != u.loaded]
+    if changed:
+        now, before = (list(zip(*rows, strict=False)) for rows in zip(*changed, strict=True))
+        which = [at for at, column in enumerate(now) if not at or column not in before[at : at + 1]]
+        db.later(_save(tuple(which)), list(zip(*[now[at] for at in which], strict=True)))
+
+
+@cache
+def _save(columns: tuple[int, ...]) -> str:
+    kinds = dict(map(list(_KINDS.items()).__getitem__, columns))
+    changes = "".join(f"{name} = r.{name}, " for name in kinds if name != "key")
+    return f"""UPDATE fractor_limit AS state SET {changes} used_at = {{now}}
+               FROM {table_of(kinds)} AS r WHERE state.key = {{looked_up:r.key}}"""
 
 
 def _usages(rows: list[Any]) -> dict[str, Usage]:

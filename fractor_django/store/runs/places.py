@@ -12,6 +12,7 @@ from fractor_django.store.backends.database import Database
 from fractor_django.store.states.holding import Arrival, add_arrivals
 from fractor_django.store.states.trees import LockedRuns, RunRow
 from fractor_django.workflow.states import RUN_ENDS, RunState
+from fractor_django.workflow.unwind import PART
 
 #: The `held_by` of a run that has yet to ask for its places, or has given them up.
 NO_PLACE = ""
@@ -61,6 +62,20 @@ def rejoin(db: Database, run: RunRow, state: RunState) -> None:
         sql = "UPDATE fractor_place SET stalled = false WHERE run_id = ? AND stalled"
         db.execute(sql, run.id)
         ask_for_next(db, [run])
+
+
+def undos_must_wait(db: Database, run: RunRow) -> bool:
+    """Have a run with undos to do ask for its places, if it has given them up."""
+    if run.held_by is None:
+        return False
+    if parts := [job for name, job in run.jobs.items() if PART in name]:
+        owed = any(part.unfinished for part in parts)
+    else:
+        is_over = run.state in (RunState.FAILED, RunState.CANCELLED)
+        owed = not is_over and any(run.jobs[name].succeeded for name in run.undos)
+    if owed:
+        rejoin(db, run, RunState.RUNNING)
+    return owed and bool(run.held_by)
 
 
 def ask_anew(db: Database, run_id: int, queue: str, limits_json: str | None) -> None:

@@ -95,7 +95,9 @@ class World:
 
     def claim(self):
         claims = self.random.choice(self.steppers).claim(self.random.choice([1, 2, 50]))
+        # A debounced item may come over from another key, with an older id than that key's first.
         holding_a_place = WorkItem.objects.filter(state__in=[*UNFINISHED, "dead"])
+        holding_a_place = holding_a_place.exclude(unique_key="d")
         for claim in claims:
             if claim.order_key:
                 before = holding_a_place.filter(order_key=claim.order_key, id__lt=claim.id)

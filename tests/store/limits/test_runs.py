@@ -177,3 +177,44 @@ def test_a_debounced_run_takes_the_keys_of_its_last_arguments(stepper, flow):
     stepper.execute(stepper.held)
     drain(skip_waits=True)
     assert flow.seen == ["b1"] * 3 + ["b2"] * 3 and not Place.objects.exists()
+
+
+def test_undos_run_only_while_their_run_has_its_place(stepper, own_registry):
+    seen, broken = [], {"refund"}
+
+    class Order(Workflow):
+        number: int
+
+        class Meta:
+            limit = Limit("orders", concurrency=1)
+
+        @job
+        def charge(self, ctx) -> None:
+            seen.append(f"charge {self.number}")
+
+        @charge.undo
+        def refund(self, ctx, result: None) -> None:
+            seen.append(f"refund {self.number}")
+            if broken:
+                raise ValueError("refund")
+
+        @job(needs=charge)
+        def ship(self, ctx) -> None:
+            if self.number == 0:
+                raise ValueError("no stock")
+            seen.append(f"ship {self.number}")
+
+    own_registry.register(Order, "test")
+    first, _ = (Order(number=number).enqueue() for number in range(2))
+    while "refund 0" not in seen:
+        [claim] = stepper.claim()
+        assert claim.run_id == first.pk
+        stepper.execute([claim])
+    running = stepper.claim()
+    broken.clear()
+    DeadLetter.objects.get(kind="undo").replay()
+    assert not stepper.claim()
+    stepper.execute(running)
+    drain()
+    assert seen == ["charge 0", "refund 0", "charge 1", "ship 1", "refund 0"]
+    assert states() == ["failed", "succeeded"] and not Place.objects.exists()

@@ -30,6 +30,15 @@ def test_keys_take_turns_and_work_without_one_is_one_key(stepper, most):
     assert [number for tenant, number in inputs(stepper.held) if tenant == "a"] == [0, 1, 2, 3, 4]
 
 
+def test_many_keys_each_get_one_turn_a_round(stepper):
+    keys = [f"{number:03d}" for number in range(500)]
+    TakesTurns.enqueue_many((key, turn) for key in keys for turn in range(1 + int(key) % 3))
+    while stepper.claim(70):
+        pass
+    rounds = [(key, turn) for turn in range(3) for key in keys if turn <= int(key) % 3]
+    assert inputs(stepper.held) == rounds
+
+
 def test_priority_comes_before_turns_also_over_queues(one_by_one):
     backlog(TakesTurns, a=2, b=1)
     TakesTurns.enqueue(("l", 0), priority=Priority.LOW)
