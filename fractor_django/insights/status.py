@@ -91,7 +91,7 @@ class SystemStatus:
     snoozed: list[snoozes.Snooze]
     #: An item for each reason why a queue's work is not ready.
     waiters: list[dashboard.Waiter]
-    #: The oldest dead letters that hold an ordered key, with work behind them.
+    #: Some of the dead letters that hold an ordered key, with work behind them.
     stalls: list[order.Stall]
 
 

@@ -44,9 +44,7 @@ INDEXES = [
     AddIndex(
         "limitstate", partial_index("fractor_limit_wake", "wake_at", Q(("wake_at__isnull", False)))
     ),
-    AddIndex(
-        "limitstate", partial_index("fractor_limit_stalled", "holder_id", Q(("stalled", True)))
-    ),
+    AddIndex("limitstate", partial_index("fractor_limit_stalled", "key", Q(("stalled", True)))),
     RemoveConstraint("workflowrun", "fractor_run_unique"),
     AddIndex(
         "workflowrun",

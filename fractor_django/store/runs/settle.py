@@ -168,6 +168,12 @@ class Settlement(LockedRuns):
         if run.undoing:
             for job in run.jobs.values():
                 fanout.drop_unexpanded(self.db, job)
+        if places.undos_must_wait(self.db, run):
+            if run.state in RUN_ENDS:
+                self.reopen(run)
+            if run.undo_item_id:
+                follow_undos(self, run, Progress.BUSY)
+            return
         step = undo.proceed(self, run)
         if run.undo_item_id:
             follow_undos(self, run, step.progress)
