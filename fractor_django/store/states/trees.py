@@ -12,10 +12,10 @@ from fractor_django.registry import registry
 from fractor_django.store.backends.connect import database
 from fractor_django.store.backends.database import Database
 from fractor_django.store.columns import column_kinds, select_list, table_of
+from fractor_django.workflow import nearby
 from fractor_django.workflow.advance import Tally
 from fractor_django.workflow.drift import changed_refresh, jobs_with_undo, with_nodes
 from fractor_django.workflow.graph import Graph, Node, load_graph
-from fractor_django.workflow.nearby import neighbourhood
 from fractor_django.workflow.states import RUN_ENDS, Kind, RunState, UndoCause
 
 from .insert import NewItem
@@ -224,35 +224,41 @@ _SAVE_JOBS = f"""
         finished_at = CASE WHEN r.state IN ('pending', 'running') THEN NULL
                            ELSE coalesce(job.finished_at, {{now}}) END
     FROM {table_of(column_kinds(JobRow))} AS r WHERE job.id = {{looked_up:r.id}}"""
+_LOCK_TREES = f"""{_RUNS} WHERE id {{in_query}}(
+    SELECT coalesce(root_id, id) FROM fractor_run WHERE id {{in_ids}}){{end_query}}
+    ORDER BY id {{lock}}"""
 
 
-def lock_trees(db: Database, run_ids: Collection[int]) -> list[Any]:
-    """Lock the root run of each of these runs, and return the roots' rows."""
-    return db.rows(
-        _RUNS
-        + """ WHERE id {in_query}(
-                  SELECT coalesce(root_id, id) FROM fractor_run WHERE id {in_ids}){end_query}
-              ORDER BY id {lock}""",
-        list(run_ids),
-    )
+def lock_trees(db: Database, run_ids: Collection[int]) -> None:
+    """Lock the root run of each of these runs."""
+    db.rows(_LOCK_TREES, list(run_ids))
 
 
 def _load_runs(
     db: Database, run_ids: set[int], lock: bool = False, ending: Iterable[Claim] = ()
 ) -> Iterable[RunRow]:
-    rows = [row for row in lock_trees(db, run_ids) if row[0] in run_ids] if lock else []
+    roots: list[Any] = []
+    if lock:
+        db.later(_LOCK_TREES, list(run_ids), then=roots.extend)
+    # A lone run's jobs are asked for along with its lock, which saves a round trip.
+    ending = list(ending) if len(run_ids) == 1 else ending
+    early, are_all = _likely_jobs(db, ending) if len(run_ids) == 1 else ([], False)
+    db.flush()
+    rows = [row for row in roots if row[0] in run_ids]
     # Child runs are read by a new statement, which sees what the lock's last holder wrote.
     if rest := run_ids - {row[0] for row in rows}:
         rows += db.rows(_RUNS + " WHERE id {in_ids}", list(rest))
     runs = {row[0]: _run_of(row) for row in rows}
+    for row in early:
+        _add_job(runs[row[0]], row)
     if steady := [run for run in runs.values() if run.steady and run.state == RunState.RUNNING]:
         touched = defaultdict(set)
         for claim in ending:
             touched[claim.run_id].add(claim.name.rpartition(".")[2])
         for run in steady:
             run.touched = run.graph.by_name.keys() & touched[run.id]
-            _load_jobs(db, run, neighbourhood(run.graph, run.touched))
-    whole = [run.id for run in runs.values() if not run.touched]
+            _load_jobs(db, run, nearby.neighbourhood(run.graph, run.touched))
+    whole = [run.id for run in runs.values() if not (run.touched or are_all)]
     for row in db.rows(_JOBS, whole) if whole else ():
         _add_job(runs[row[0]], row)
     for run in runs.values():
@@ -264,6 +270,20 @@ def _load_runs(
             kept = [node for node in changed if run.touched or not _stays_stale(run, node)]
             run.graph = with_nodes(run.graph, kept)
     return runs.values()
+
+
+def _likely_jobs(db: Database, ending: Iterable[Claim]) -> tuple[list[Any], bool]:
+    """The jobs that settling one run will read if it has today's graph, and whether that is all."""
+    names = {claim.name: claim.run_id for claim in ending if claim.run_id}
+    for name, run_id in names.items():
+        definition = registry.definition(name.rpartition(".")[0])
+        if definition and len(definition.graph.nodes) < nearby.LARGE:
+            return db.rows(_JOBS, [run_id]), True
+        if definition:
+            touched = definition.graph.by_name.keys() & {n.rpartition(".")[2] for n in names}
+            near = nearby.neighbourhood(definition.graph, touched)
+            return db.rows(_NAMED_JOBS, [(run_id, job) for job in near]), False
+    return [], False
 
 
 def _run_of(row: Any) -> RunRow:

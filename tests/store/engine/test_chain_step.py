@@ -51,7 +51,7 @@ def test_a_step_takes_few_round_trips(postgresql_only, step, dispatcher, monkeyp
         Pipeline, "flush", lambda self: trips.append(self._queue[-1][0]) or flush(self)
     )
     assert step(first).claims[0].name.endswith("second")
-    assert len(trips) <= 5, trips
+    assert len(trips) <= 4, trips
 
 
 def test_the_next_job_is_claimed_at_once_on_another_queue_too(step):
