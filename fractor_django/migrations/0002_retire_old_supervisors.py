@@ -14,7 +14,9 @@ TABLE = "fractor_supervisor"
 # No rebuild of the table: SQLite would forget which ids it has used, and claims still name them.
 RETIRE = [
     f"DELETE FROM {TABLE}",
-    f"ALTER TABLE {TABLE} RENAME COLUMN lock_path TO lock_file",
+    f"ALTER TABLE {TABLE} DROP COLUMN lock_path",
+    # The default lets an old supervisor's insert get as far as the check.
+    f"ALTER TABLE {TABLE} ADD COLUMN lock_file text NOT NULL DEFAULT ''",
     f"""ALTER TABLE {TABLE} ADD COLUMN lock_path text
         CONSTRAINT "Stop this 0.1.0 supervisor: the database has been upgraded"
         CHECK (lock_path IS NULL)""",
@@ -41,7 +43,9 @@ class Migration(migrations.Migration):
             [migrations.RunPython(retire, allow, hints={"model_name": "supervisorstate"})],
             [
                 migrations.AlterField(
-                    "supervisorstate", "lock_path", models.TextField(db_column="lock_file")
+                    "supervisorstate",
+                    "lock_path",
+                    models.TextField(db_column="lock_file", db_default=""),
                 )
             ],
         )

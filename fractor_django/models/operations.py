@@ -29,7 +29,7 @@ class SupervisorState(EngineModel):
     pid = models.IntegerField()
     # A file that the supervisor keeps locked, so that its death shows at once on its own host.
     # The column `lock_path` is left empty, to keep supervisors of 0.1.0 out: see migration 0002.
-    lock_path = models.TextField(db_column="lock_file")
+    lock_path = models.TextField(db_column="lock_file", db_default="")
     lease = models.FloatField()
     started_at = InstantField()
     heartbeat_at = InstantField()
