@@ -196,6 +196,7 @@ class WorkItem(EngineModel, HasSteps, Generic[ResultT]):
 
     @classmethod
     def from_db(cls, *row: Any, **options: Any) -> Self:
+        """Load a row as Django does, with a large input that SQLite keeps beside it."""
         item: Self = super().from_db(*row, **options)
         if vars(item).get("input_json") == "":
             item.input_json = input_page(item.pk).first()

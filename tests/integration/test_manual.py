@@ -39,18 +39,18 @@ def python_blocks(page):
     return re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
 
 
-def test_the_readmes_examples_run(admin_user, mailoutbox, tmp_path, monkeypatch, own_registry):
+def test_the_readmes_examples_run(db, capsys, tmp_path, monkeypatch, own_registry):
     module = types.ModuleType("readme")
     monkeypatch.setitem(sys.modules, "readme", module)
-    exec("".join(python_blocks("README.md")[:2]), vars(module))
-    own_registry.register(module.welcome.worker, "readme")
-    module.welcome.enqueue(admin_user)
+    exec("".join(python_blocks("README.md")[1:]), vars(module))
+    own_registry.register(module.greet.worker, "readme")
+    module.greet.enqueue("Ada")
     own_registry.register(module.WordCount, "readme")
     (tmp_path / "a").write_text("one two three")
     run = module.WordCount(paths=[str(tmp_path / "a")] * 2).enqueue()
     drain()
     assert run.wait(0).output["total"] == 6
-    assert [mail.to for mail in mailoutbox] == [[admin_user.email]]
+    assert capsys.readouterr().out == "Hello, Ada!\n"
 
 
 @pytest.mark.parametrize("name", PUBLIC)
@@ -159,6 +159,11 @@ def test_links_between_pages_lead_somewhere():
             if not path.exists() or (anchor and anchor not in anchors(path)):
                 broken.append(f"{page.name}: {target}#{anchor}")
     assert broken == []
+
+
+def test_the_index_has_every_page():
+    listed = re.findall(r"^\| \[.*?\]\((.*?)\)", (ROOT / "docs/README.md").read_text(), re.M)
+    assert sorted([*listed, "README.md"]) == sorted(page.name for page in ROOT.glob("docs/*.md"))
 
 
 def anchors(page):
@@ -300,7 +305,7 @@ backend().enqueue(Typed, 1, {})  # wrong
 @pytest.mark.timeout(400)
 @pytest.mark.parametrize("checker", ["mypy", "pyright"])
 def test_users_code_passes_a_type_checker_and_a_wrong_input_does_not(tmp_path, checker):
-    source = python_blocks("README.md")[1] + USERS_CODE
+    source = python_blocks("README.md")[2] + USERS_CODE
     (tmp_path / "users.py").write_text(source)
     if checker == "mypy":
         pytest.importorskip("mypy")

@@ -1,7 +1,7 @@
 """Runs one attempt, for both supervisors."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from contextlib import aclosing, closing
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, Protocol
@@ -34,7 +34,8 @@ class Attempts:
     def run(self, function: Callable[[Any], Any], argument: Any, sink: Sink | None = None) -> Any:
         """Return the function's value, or a `WorkResult` if and only if the attempt failed.
 
-        A generator's value is `sink`, or else a new list, with what it yielded.
+        A generator's value is `sink`, or else a new list, with what it yielded, unless it
+        returns an error.
         """
         try:
             if self._deadline.at is None:
@@ -67,8 +68,9 @@ class Attempts:
             self._await(_drain(value, sink))
         elif isinstance(value, GeneratorType):
             with closing(value):
-                for each in value:
-                    sink.append(each)
+                returned = _exhaust(value, sink)
+            if isinstance(returned, WorkResult) and returned.error is not None:
+                return returned
         else:
             return value
         return sink
@@ -87,6 +89,16 @@ def raised(error: BaseException) -> WorkResult[Any]:
         result = WorkResult(error=error, error_code=_CODES.get(type(error)))
     result.raised = True
     return result
+
+
+def _exhaust(values: Generator[Any, None, Any], sink: Sink) -> Any:
+    """Give what the generator returns, which a `for` loop would drop."""
+    while True:
+        try:
+            value = next(values)
+        except StopIteration as end:
+            return end.value
+        sink.append(value)
 
 
 async def _drain(values: AsyncGenerator[Any, Any], sink: Sink) -> None:
