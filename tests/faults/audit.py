@@ -2,7 +2,8 @@
 
 from collections import Counter
 
-from django.db.models import Count
+from django.db.models import Count, Sum
+from django.db.models.functions import Coalesce
 
 from fractor_django.models import JobRun, WorkflowRun, WorkItem
 from tests.processes import until
@@ -29,14 +30,16 @@ def most_at_once(spans):
 
 def bookkeeping_violations():
     """Everything ended, no atomic effect came twice, and each job's counts are its rows'."""
-    found = [f"{item} is {item.state}" for item in WorkItem.objects.filter(state__in=UNFINISHED)]
+    found = [
+        f"{item} is {item.state} ({item.blocked_for}, {item.held_by}) in run {item.run_id}"
+        for item in WorkItem.objects.filter(state__in=UNFINISHED)
+    ]
     found += [f"{run} is {run.state}" for run in WorkflowRun.objects.filter(finished_at=None)]
     twice = Entry.objects.values_list("account", "number").annotate(n=Count("id")).filter(n__gt=1)
     found += [f"{account} got {number} {count} times" for account, number, count in twice]
     items = WorkItem.objects.exclude(kind="plan", state="succeeded")
-    rows = Counter(
-        {row[:2]: row[2] for row in items.values_list("job", "state").annotate(Count("id"))}
-    )
+    elements = items.values_list("job", "state").annotate(n=Sum(Coalesce("batch_size", 1)))
+    rows = Counter({row[:2]: row[2] for row in elements})
     for job in JobRun.objects.all():
         counted = job.succeeded, job.dead, job.total
         actual = rows[job.pk, "succeeded"], rows[job.pk, "dead"], job.ended

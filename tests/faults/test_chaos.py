@@ -1,138 +1,109 @@
-"""A seeded run of mixed workflows under random faults. `make chaos` makes it long."""
+"""A seeded run of every feature under random faults. `make chaos` makes it long."""
 
 import os
-import random
 import signal
 import time
 from collections import Counter
 from contextlib import suppress
+from itertools import cycle, islice
+from random import Random
 
 import psutil
 import pytest
+from django.db.models import Max, Sum
 
-from fractor_django import Queue
-from fractor_django.models import DeadLetter, SupervisorState, WorkflowRun, WorkItem
+from fractor_django.models import Event, Step, SupervisorState, WorkflowRun, WorkItem
 from tests.faults import audit
+from tests.faults.chaos import audits
+from tests.faults.chaos.fleet import LEASE, Fleet
+from tests.faults.chaos.loads import Loads
+from tests.faults.chaos.people import LockHolder, Operator
 from tests.processes import until
 from tests.sample import trace
-from tests.sample.workflows.chaos import Ledger, Relay
+from tests.sample.workflows.chaos import Relay
 
 pytestmark = pytest.mark.slow
 
-ITEMS = int(os.environ.get("CHAOS_ITEMS", 3000))
-FAULTS = int(os.environ.get("CHAOS_FAULTS", 15))
+ITEMS = int(os.environ.get("CHAOS_ITEMS", 2000))
+FAULTS = int(os.environ.get("CHAOS_FAULTS", 16))
 SEED = int(os.environ.get("CHAOS_SEED", 1))
-LEASE = 2
+#: After so many seconds no more work or faults are added, and the run is audited as it is.
+SECONDS = float(os.environ.get("CHAOS_SECONDS", "inf"))
+#: Work is stuck when nothing but the schedules' has ended for so many seconds.
+PATIENCE = float(os.environ.get("CHAOS_PATIENCE", 90))
 
 
 class Chaos:
     def __init__(self, start, server):
-        self.random = random.Random(SEED)
-        self.done = Counter()
-        self._start, self._server = start, server
-        self._workers = [self._worker(number) for number in range(3)]
-        self._frozen = []
-        self._runs = []
+        self._dice, self._size = Random(SEED), ITEMS // FAULTS
+        self.fleet = Fleet(self._dice, start, server)
+        self.loads = Loads(self._dice, self._size)
+        self.operator, self._holder = Operator(self._dice), LockHolder(self._dice)
+        self.faults, self.actions = Counter(), Counter()
+        self._features = cycle(self.loads.features())
 
-    def add_run(self, items):
-        ledger = Ledger(account=f"account {len(self._runs)}", size=max(items // 2, 1))
-        self._runs.append(ledger.enqueue())
+    def add_work(self):
+        """Enqueue more once there is room, and return when some is under way."""
+        ready = WorkItem.objects.filter(state="ready")
+        until(lambda: not ready[2 * self._size :].exists(), 300, every=0.05)
+        for feature in islice(self._features, 2):
+            feature()
+        self.loads.send()
+        self.loads.plain()
+        running = WorkItem.objects.filter(state="running")
+        until(lambda: running.exists() or not ready.exists(), 300)
 
     def strike(self):
-        faults = [self.kill_child] * 4 + [self.freeze_child, self.freeze_supervisor] * 2
-        faults += [self.kill_supervisor, self.pause, self.replay, self.cancel]
-        fault = self.random.choice(faults + ([self.restart_database] if self._server else []))
-        # Each fault lands while there is work under way.
-        until(lambda: self.thaw() or self._busy(), 120)
+        of_database = self.fleet.database_faults()
+        faults = [*self.fleet.faults(), *of_database, *[self._holder.hold_lock] * 4]
+        if (fault := self._dice.choice(faults)) in of_database:
+            self._holder.let_go()
         with suppress(psutil.NoSuchProcess):
             if fault() is not False:
-                self.done[fault.__name__] += 1
+                self.faults[fault.__name__] += 1
 
-    def kill_child(self):
-        children = self.random.choice(self._workers).children()
-        return bool(children) and self.random.choice(children).kill()
+    def meddle(self):
+        for action in self._dice.sample(self.operator.actions(), 2):
+            self.actions[action.__name__] += bool(action())
 
-    def kill_supervisor(self):
-        number = self.random.randrange(3)
-        self._workers[number].process.kill()
-        self._workers[number].process.wait()
-        self._workers[number] = self._worker(number)
+    def settle(self):
+        """Return once all work has ended, or has stopped ending."""
+        self._holder.let_go()
+        self.fleet.await_thaws()
+        self.loads.stop()
+        unfinished = WorkItem.objects.filter(state__in=audit.UNFINISHED)
+        seen, since = None, time.monotonic()
+        while time.monotonic() < since + PATIENCE:
+            idle = not unfinished.exists()
+            if not self.operator.clear_up() and idle:
+                return
+            if seen != (now := (unfinished.count(), WorkItem.objects.aggregate(Max("id")))):
+                seen, since = now, time.monotonic()
+            time.sleep(0.1)
 
-    def freeze_child(self):
-        children = self.random.choice(self._workers).children()
-        return bool(children) and self._freeze(self.random.choice(children))
 
-    def freeze_supervisor(self):
-        self._freeze(psutil.Process(self.random.choice(self._workers).pid))
-
-    def restart_database(self):
-        self._server.restart()
-
-    def pause(self):
-        self._unfrozen(Queue().pause)
-        time.sleep(self.random.uniform(0, 0.2))
-        Queue().resume()
-
-    def replay(self):
-        self._unfrozen(DeadLetter.objects.all().replay)
-
-    def cancel(self):
-        run, kill = self.random.choice(self._runs[-3:]), self.random.random() < 0.5
-        self._unfrozen(lambda: run.cancel(kill=kill))
-
-    def thaw(self, everything=False):
-        for until_time, process in list(self._frozen):
-            if everything or time.monotonic() > until_time:
-                self._frozen.remove((until_time, process))
-                with suppress(psutil.NoSuchProcess):
-                    process.resume()
-
-    def _freeze(self, process):
-        process.suspend()
-        self._frozen.append((time.monotonic() + self.random.uniform(0.1, 2 * LEASE), process))
-
-    def _unfrozen(self, write):
-        # A frozen process may hold the lock that this write needs.
-        while self._frozen:
-            self.thaw()
-            time.sleep(0.01)
-        write()
-
-    def _busy(self):
-        if WorkItem.objects.filter(state="running").exists():
-            return True
-        if not self._frozen and not WorkItem.objects.filter(state="ready").exists():
-            self.add_run(ITEMS // FAULTS)
-        return False
-
-    def _worker(self, number):
-        threads = "3" if number == 2 else "1"
-        options = ("--processes", "2", "--threads", threads, "--verbosity", "0")
-        return self._start("fractor_worker", *options, fractor={"LEASE": LEASE})
+def summary():
+    runs = Counter(WorkflowRun.objects.values_list("state", flat=True))
+    in_batches = WorkItem.objects.aggregate(n=Sum("batch_size"))["n"]
+    return (
+        f"items {audit.states()}, elements in batches {in_batches}, runs {dict(runs)}, "
+        f"steps {Step.objects.count()}, events {Event.objects.count()}"
+    )
 
 
 @pytest.mark.timeout(600 + 15 * FAULTS)
 def test_no_promise_breaks_under_random_faults(own_server, start):
-    chaos = Chaos(start, own_server)
-
-    def worked():
-        return WorkItem.objects.filter(state="succeeded").count()
-
-    while chaos.done.total() < FAULTS or worked() < ITEMS:
-        chaos._unfrozen(lambda: [chaos.add_run(ITEMS // FAULTS) for _ in range(3)])
-        for _ in range(3):
-            chaos.strike()
-    chaos.thaw(everything=True)
-
-    def settled():
-        audit.drained(600)
-        return not DeadLetter.objects.all().replay()
-
-    until(settled, 600)
-    runs = Counter(WorkflowRun.objects.values_list("state", flat=True))
-    print(f"seed {SEED}: items {audit.states()}, runs {dict(runs)}, faults {dict(chaos.done)}")
-    assert runs["succeeded"]
-    assert audit.bookkeeping_violations() + audit.ledger_violations() == []
+    chaos, deadline = Chaos(start, own_server), time.monotonic() + SECONDS
+    while chaos.faults.total() < FAULTS and time.monotonic() < deadline:
+        chaos.add_work()
+        chaos.strike()
+        chaos.meddle()
+    chaos.settle()
+    print(f"seed {SEED}: {summary()}")
+    print(f"{chaos.faults.total()} faults {dict(chaos.faults)}, operator {dict(chaos.actions)}")
+    found = chaos.fleet.violations() + audit.bookkeeping_violations() + audit.ledger_violations()
+    found += audits.violations(chaos.loads, chaos.operator.forgiven)
+    assert not found, "\n".join(found)
 
 
 @pytest.mark.parametrize("guarded", [True, False])
