@@ -63,7 +63,7 @@ class Chaos:
                 self.faults[fault.__name__] += 1
 
     def meddle(self):
-        for action in self._dice.sample(self.operator.actions(), 2):
+        for action in self._dice.sample(self.operator.actions(), 4):
             self.actions[action.__name__] += bool(action())
 
     def settle(self):
@@ -92,7 +92,9 @@ def summary():
 
 
 @pytest.mark.timeout(600 + 15 * FAULTS)
-def test_no_promise_breaks_under_random_faults(own_server, start):
+def test_no_promise_breaks_under_random_faults(own_server, start, settings):
+    # A cancel or a replay waits one lease for a lock, which is held for longer here.
+    settings.FRACTOR = {"LEASE": 10 * LEASE}
     chaos, deadline = Chaos(start, own_server), time.monotonic() + SECONDS
     while chaos.faults.total() < FAULTS and time.monotonic() < deadline:
         chaos.add_work()

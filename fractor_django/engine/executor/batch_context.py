@@ -200,7 +200,9 @@ class GroupContext(BatchContext):
             return outcome
         succeeded = isinstance(outcome, Succeeded)
         done = [Part([n], Succeeded(t) if succeeded else outcome) for n, t in self.results.items()]
-        return Divided(done + self._parts())
+        parts = done + self._parts()
+        # The supervisor takes an item that has to run alone for ordinary work.
+        return Divided(parts) if self.is_shared else parts[0].outcome
 
 
 def batch_context(ctx: JobContext, followers: Sequence[Claim]) -> BatchContext:

@@ -118,7 +118,9 @@ def rerun_from(db: Database, run_id: int, job_name: str) -> None:
 
 
 def _undo_discards(settlement: Settlement, letters: list[ItemRow]) -> None:
-    move(settlement, Transition.UNDO_DISCARD, [Move(each, ItemState.DEAD) for each in letters])
+    moves = [Move(each, ItemState.DEAD) for each in letters]
+    # The discard gave up its place in an ordered key.
+    move(settlement, Transition.UNDO_DISCARD, moves, order_key="NULL")
     for letter in letters:
         # A discarded item has not followed what its child did meanwhile.
         if letter.child_run_id and settlement.runs[letter.child_run_id].state != RunState.FAILED:

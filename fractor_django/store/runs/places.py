@@ -9,6 +9,7 @@ from collections.abc import Iterable
 
 from fractor_django.core.policies.limit import RunTerms, encode_terms, run_terms_of
 from fractor_django.store.backends.database import Database
+from fractor_django.store.states.discard import with_descendants
 from fractor_django.store.states.holding import Arrival, add_arrivals
 from fractor_django.store.states.trees import LockedRuns, RunRow
 from fractor_django.workflow.states import RUN_ENDS, RunState
@@ -16,6 +17,9 @@ from fractor_django.workflow.unwind import PART
 
 #: The `held_by` of a run that has yet to ask for its places, or has given them up.
 NO_PLACE = ""
+_ORDERED_LETTER = """SELECT 1 FROM fractor_job AS job CROSS JOIN fractor_item AS item
+    WHERE job.run_id {in_ids} AND job.dead > 0 AND item.job_id = {looked_up:job.id}
+      AND item.state = {unestimated:'dead'} AND {unindexed:item.order_key} IS NOT NULL LIMIT 1"""
 
 
 def own_limits(locked: LockedRuns, limits_json: str | None, parent: RunRow | None) -> str | None:
@@ -89,7 +93,8 @@ def ask_anew(db: Database, run_id: int, queue: str, limits_json: str | None) -> 
 def leave(db: Database, runs: Iterable[RunRow]) -> None:
     """Give up the places of those runs that have ended, once their last attempts have too.
 
-    A failed run keeps its place in an ordered key while it has a dead letter.
+    A failed run keeps its place in an ordered key while it has a dead letter. A run whose letter
+    holds a job's ordered key keeps them all, or its replay might wait for a run behind it.
     """
     ended = [
         run
@@ -100,10 +105,13 @@ def leave(db: Database, runs: Iterable[RunRow]) -> None:
     ]
     kept, gone, keys = [], [], {}
     for run in ended:
+        has_letters = any(job.dead for job in run.jobs.values())
+        stalls = has_letters and run.state == RunState.FAILED
+        may_keep_all = has_letters and not run.held_by
+        keeps_all = may_keep_all and db.rows(_ORDERED_LETTER, with_descendants(db, [run.id]))
         run.held_by = NO_PLACE
-        stalls = run.state == RunState.FAILED and any(job.dead for job in run.jobs.values())
         for key, _, ordered in run_terms_of(run.limits_json):
-            (kept if ordered and stalls else gone).append((run.id, key))
+            (kept if keeps_all or (ordered and stalls) else gone).append((run.id, key))
             keys[key] = run.queue
     which = """id {in_query}(SELECT place.id FROM {rows: run int, key text} AS r
         CROSS JOIN fractor_place AS place

@@ -4,6 +4,7 @@ import json
 
 from fractor_django.core.steps import StepKind
 from fractor_django.store.states.discard import abandon
+from fractor_django.store.states.holding import recheck_order
 from fractor_django.store.states.packing import pack
 from fractor_django.store.states.transitions import lock_items
 from fractor_django.store.states.trees import JobRow, LockedRuns, RunRow
@@ -63,6 +64,10 @@ def rewind(locked: LockedRuns, run: RunRow) -> None:
         job.stale = job.detached
         if name in plan.behind:
             job.phase = Phase.WAITING
+    if behind := [run.jobs[name].id for name in plan.behind]:
+        # The jobs that they wait for may need the same ordered key.
+        recheck_order(db, behind)
+        db.execute("UPDATE fractor_item SET order_key = NULL WHERE job_id {in_ids}", behind)
     if parts := [run.jobs.pop(name).id for name in list(run.jobs) if PART in name]:
         delete_work(db, parts)
         db.execute("DELETE FROM fractor_job WHERE id {in_ids}", parts)

@@ -51,6 +51,8 @@ def requeue(
         *(input_json, int(revised), not revised),
         input_json="coalesce(?, input_json)",
         revision="revision + ?",
+        # Only a dead letter has kept its place in an ordered key.
+        order_key="order_key" if transition is Transition.REPLAY else "NULL",
         checkpoint_json="CASE WHEN ? THEN checkpoint_json END",
         due_at="{now}",
         replays="replays + 1",

@@ -1,4 +1,4 @@
-"""Checks each feature's promises against the entries that its jobs wrote. Each yields what broke."""
+"""Checks the promises against the entries that the jobs wrote. Each audit yields what broke."""
 
 import json
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""Work that mixes the features, for the chaos run. Each effect is an `Entry`, written atomically."""
+"""Work that mixes the features, for the chaos run. Each effect is an atomic `Entry`."""
 
 import random
 import time
@@ -27,7 +27,7 @@ Line = tuple[str, int]
 LINES = 5
 
 
-class Mishap(Exception):
+class Mishap(ValueError):
     """Dead until it is replayed."""
 
 
