@@ -1,6 +1,6 @@
 """Signals, sent after the commit by the process that made the change. Delivery is best effort.
 
-The sender is the model class of the queue, run, job or item. `docs/queues.md`
+The sender is the model class of the queue, run, job or item. `docs/reference.md`
 lists the arguments.
 """
 
