@@ -103,7 +103,7 @@ def leave(db: Database, runs: Iterable[RunRow]) -> None:
         and run.state in RUN_ENDS
         and not any(job.unfinished for job in run.jobs.values() if run.was_cancelled)
     ]
-    kept, gone, keys = [], [], {}
+    kept, gone, keys = list[tuple[int, str]](), list[tuple[int, str]](), {}
     for run in ended:
         has_letters = any(job.dead for job in run.jobs.values())
         stalls = has_letters and run.state == RunState.FAILED

@@ -62,7 +62,9 @@ def start_runs(
     for run_id, now, due_at, item_id, own_key, limits_json in sorted(created):
         run = runs[run_id] = RunRow(
             *(run_id, name, "pending", where.queue, where.priority, due_at),
-            *(root_id, parent_id, item_id, own_key, limits_json, None, graph),
+            *(root_id, parent_id, item_id, own_key, limits_json),
+            held_by=None,
+            graph=graph,
         )
         run.expires_at = where.expires_at if where.expires_in is None else now + where.expires_in
     for job_id, run_id, job_name in db.rows(

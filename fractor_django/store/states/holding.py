@@ -43,8 +43,11 @@ class Arrival(NamedTuple):
     per_place: int = 1
 
 
-#: The first arrivals. Work may wait on them that only a supervisor can make ready.
-FIRST_ARRIVALS = "(SELECT queue, created_at FROM fractor_arrival ORDER BY id LIMIT 100) AS arrival"
+#: Among the first arrivals, those of runs that are due, and whose work only a supervisor can ready.
+FIRST_ARRIVALS = """(
+    SELECT queue, created_at FROM (SELECT * FROM fractor_arrival ORDER BY id LIMIT 100) AS earliest
+    WHERE (SELECT due_at FROM fractor_place WHERE NOT granted AND key = earliest.key
+           ORDER BY priority, rank LIMIT 1) <= {now}) AS arrival"""
 ARRIVAL_COLUMNS = ", ".join(Arrival._fields)
 ARRIVALS = table_of(column_kinds(Arrival))
 _AHEAD_IN_LINE = """

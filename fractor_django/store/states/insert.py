@@ -109,22 +109,22 @@ def _for_one(item: NewItem, rest: str, **own: str) -> list[Any]:
     return [sql, *[value for value in item if value is not None]]
 
 
+_Stored = tuple[int, str, float, float, float | None]
 _RETURNING = "{often} RETURNING id, state, created_at, due_at, expires_at"
 _INSERT_ALL = _statement(f"r.* FROM {table_of(_COLUMN_TYPES)} AS r")
 
 
-def insert_one(db: Database, item: NewItem) -> tuple[int, str, float, float, float | None]:
+def insert_one(db: Database, item: NewItem) -> _Stored:
     """Return the new item's id, state and times. One statement needs no transaction."""
-    row: tuple[int, str, float, float, float | None]
     if is_large(db, item.input_json):
         with kept_apart(db, [item.input_json or ""]):
             return insert_one(db, item._replace(input_json=""))
     if item.limits_json:
         with db.transaction():
-            row = db.rows(*_for_one(_held_if_behind(db, item), _RETURNING))[0]
+            stored: _Stored = db.rows(*_for_one(_held_if_behind(db, item), _RETURNING))[0]
             _wake(db, item, 1)
-        return row
-    row = db.rows(*_for_one(item, _RETURNING))[0]
+        return stored
+    row: _Stored = db.rows(*_for_one(item, _RETURNING))[0]
     db.announce(item.queue)
     for listener in readied_listeners:
         listener(db, [item.queue])

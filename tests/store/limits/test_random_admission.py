@@ -195,5 +195,5 @@ def test_order_and_limits_hold_and_nothing_is_left_blocked(db, own_registry, mon
     for input, item in world.debounced.values():
         item.refresh_from_db()
         assert item.input == input
-        assert item.result == input[1] or item.error_code in ("cancelled", "discarded")
+        assert item.result == input[1] or item.cancelling or item.error_code == "discarded"
     assert not any(table.objects.exists() for table in (Line, Arrival, Place))

@@ -121,11 +121,13 @@ def test_a_cancelled_run_keeps_its_place_until_its_attempt_has_ended(stepper, fl
 def test_a_waiting_run_is_seen_and_can_expire_or_be_cleared(db, flow):
     cls = flow(limit=BY_TENANT)
     cls(tenant="a").enqueue(expires=600), cls(tenant="a").enqueue()
+    until(Queue().latency)
     assert Queue().size() == 2 and "no live supervisor" in problems()[0]
     WorkItem.objects.filter(expires_at__isnull=False).update(expires_at=1)
     timers.expire()
     assert Queue().clear() == 1
     assert states() == ["cancelled"] * 2 and not Place.objects.exists()
+    assert Queue().latency() == 0 and not problems()
 
 
 @pytest.mark.parametrize(("parents_key", "order"), [("other", "000111"), ("a", None)])

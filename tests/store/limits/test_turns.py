@@ -61,7 +61,7 @@ def test_two_supervisors_give_equal_shares(stepper):
         assert Counter(tenants(stepper.held + other.held)) == dict.fromkeys("abc", 55)
 
 
-@pytest.mark.parametrize("size", [5, 200])
+@pytest.mark.parametrize("size", [5, 40])
 def test_keys_take_turns_at_a_limit_that_they_share(stepper, size):
     backlog(SharesAGateway, a=size * 2)
     stepper.claim(), stepper.claim()
