@@ -1,8 +1,14 @@
 """Starts, reads and resumes the child runs of `ctx.run_child`."""
 
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
+import msgspec
+from django.core.exceptions import ObjectDoesNotExist
+
+from fractor_django.core.exceptions import PayloadError
 from fractor_django.registry import registry
 from fractor_django.store.backends.database import Database
 from fractor_django.store.columns import select_list
@@ -13,6 +19,7 @@ from fractor_django.store.states.discard import abandon
 from fractor_django.store.states.insert import Placement
 from fractor_django.store.states.outcomes import Claim, Spawned
 from fractor_django.store.states.trees import lock_trees
+from fractor_django.workflow.arguments import decode_arguments, encode_arguments
 from fractor_django.workflow.states import RunState
 
 from .replay import replay
@@ -52,11 +59,7 @@ def start_children(
     Those are kept or resumed where they can be, as a new run would do their finished jobs again.
     """
     lock_trees(db, [claim.run_id] if claim.run_id else earlier)
-    ids = {
-        at: run_id
-        for at, (run_id, child) in enumerate(zip(earlier, wanted, strict=False))
-        if _goes_on(db, run_id, child)
-    }
+    ids = {at: run.id for at, run in _matches(db, earlier, wanted) if _goes_on(db, run)}
     by_name: dict[str, list[int]] = defaultdict(list)
     for at, child in enumerate(wanted):
         if at not in ids:
@@ -81,13 +84,37 @@ def start_children(
     return [ids[at] for at in range(len(wanted))]
 
 
-def _goes_on(db: Database, run_id: int, wanted: Spawned) -> bool:
+def _matches(
+    db: Database, earlier: list[int], wanted: list[Spawned]
+) -> Iterator[tuple[int, Child]]:
+    """Pair places in `wanted` with earlier runs, by workflow, arguments and occurrence."""
+    if not earlier:
+        return
+    places, runs = defaultdict(list), defaultdict(list)
+    for at, child in enumerate(wanted):
+        places[_identity(child.workflow, child.arguments_json)].append(at)
+    texts = dict(db.rows("SELECT id, arguments_json FROM fractor_run WHERE id {in_ids}", earlier))
+    for run in read_children(db, earlier):
+        runs[_identity(registry.current_name(run.name), texts[run.id])].append(run)
+    for identity, alike in runs.items():
+        if len(alike) > len(places[identity]):
+            # Where a correction has dropped a duplicate, the one that has had its effect counts.
+            alike.sort(key=lambda run: run.state != RunState.SUCCEEDED)
+        yield from zip(places[identity], alike, strict=False)
+
+
+def _identity(name: str, arguments_json: str) -> tuple[str, bytes]:
+    """Alike for equal arguments, also where a deploy has since added one or upgraded them."""
+    if definition := registry.workflows.get(name):
+        with suppress(PayloadError, ObjectDoesNotExist):
+            values = decode_arguments(definition.cls, arguments_json, lazily=False).values
+            arguments_json = encode_arguments(definition.cls, values)
+    return name, msgspec.json.encode(msgspec.json.decode(arguments_json), order="sorted")
+
+
+def _goes_on(db: Database, run: Child) -> bool:
     """Resume a run if it has failed. False where a new one has to take its place."""
-    sql = "SELECT state, name, arguments_json FROM fractor_run WHERE id = ?"
-    [(state, name, arguments_json)] = db.rows(sql, run_id)
-    if state != RunState.FAILED:
-        return bool(state != RunState.CANCELLED)
-    if (registry.current_name(name), arguments_json) != (wanted.workflow, wanted.arguments_json):
-        return False
+    if run.state != RunState.FAILED:
+        return run.state != RunState.CANCELLED
     sql = "SELECT id FROM fractor_item WHERE run_id = ? AND state || '' = 'dead' AND job_id > 0"
-    return replay(db, db.column(sql, run_id)).count > 0
+    return replay(db, db.column(sql, run.id)).count > 0
