@@ -49,13 +49,14 @@ _STILL_OWED = "An undo stays owed until it has run. Replay it, or discard it to 
 
 def proceed(locked: LockedRuns, run: RunRow) -> Unwinding:
     """Start the undos whose turn has come, and say how far the run's undoing is."""
-    if not any(PART in name for name in run.jobs):
-        # An undo that a deploy has added reopens no run.
-        if not run.undoing or run.state in (RunState.FAILED, RunState.CANCELLED):
-            return Unwinding()
-        if run.id in with_stopping_attempts(locked.db):
+    # An undo that a deploy has added binds a run whose undos have begun, but reopens no run.
+    if run.undoing and run.state not in (RunState.FAILED, RunState.CANCELLED):
+        has_begun = any(PART in name for name in run.jobs)
+        if not has_begun and run.id in with_stopping_attempts(locked.db):
             return Unwinding(Progress.BUSY)
-        _add_parts(locked.db, run)
+        _add_parts(
+            locked.db, run, [] if has_begun else undo_children.jobs_with_debts(locked.db, run)
+        )
         locked.adopt(run, settle=False)
     parts = [job for name, job in run.jobs.items() if PART in name]
     for part in parts:
@@ -104,12 +105,12 @@ def successes_of_batches(
         yield item_id, Elements(load_packed(texts[1]).places, list(inputs)), list(results)
 
 
-def _add_parts(db: Database, run: RunRow) -> None:
+def _add_parts(db: Database, run: RunRow, with_children: list[int]) -> None:
     parts: dict[str, JobRow] = {}
-    rows, with_children = [], undo_children.jobs_with_debts(db, run)
+    rows, undos = [], run.undos
     for node in run.graph.nodes:
         job = run.jobs[node.name]
-        if node.name in run.undos and job.succeeded:
+        if node.name in undos and job.succeeded and node.name + OWN not in run.jobs:
             parts[node.name + OWN] = JobRow(serial=job.serial)
             rows.append((run.id, node.name + OWN, node.concurrency))
         if job.id in with_children:
