@@ -153,7 +153,7 @@ class Executor:
                 signals.item_started.send_robust(WorkItem, item_id=each.id, **facts)
         outcome = self._call(invoker, ctx, call)
         if ctx.journal is not None:
-            ctx.journal.close()
+            ctx.journal.close(has_returned=isinstance(outcome, Succeeded))
             if ctx.journal.ending:
                 return self._ended(invoker, ctx, ctx.journal.ending)
         if not isinstance(outcome, WorkResult):

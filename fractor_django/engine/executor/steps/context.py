@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 from threading import Lock
 from typing import TYPE_CHECKING, Any, cast
@@ -17,6 +17,7 @@ from fractor_django.core.serialization.codec import Codec, codec_for
 from fractor_django.core.steps import StepKind, Suspension
 
 from . import calling, children, waiting
+from .awaiting import must_be_awaited, refuse_race
 from .journal import Journal, RunningStep, running_step
 from .results import result_codec
 
@@ -36,7 +37,7 @@ class RecordingContext(Context):
     def step(
         self,
         name: str,
-        function: Callable[..., Any],
+        function: Callable[..., Any] = INFERRED,
         /,
         *args: Any,
         retry: Retry | None = None,
@@ -44,14 +45,15 @@ class RecordingContext(Context):
         returns: Any = INFERRED,
         **kwargs: Any,
     ) -> Any:
-        journal, codec = self.journal or self._open(), _codec(function, retry, returns)
+        journal, codec = self.journal or self._open(), _codec(name, function, retry, returns)
         key = journal.enter("step", StepKind.STEP, name)
         return calling.step(journal, key, partial(function, *args, **kwargs), codec, retry, atomic)
 
+    @must_be_awaited
     async def astep(
         self,
         name: str,
-        function: Callable[..., Any],
+        function: Callable[..., Any] = INFERRED,
         /,
         *args: Any,
         retry: Retry | None = None,
@@ -59,7 +61,7 @@ class RecordingContext(Context):
         returns: Any = INFERRED,
         **kwargs: Any,
     ) -> Any:
-        journal, codec = self._open(), _codec(function, retry, returns)
+        journal, codec = self._open(), _codec(name, function, retry, returns)
         async with _beside_others(journal):
             key = journal.enter("astep", StepKind.STEP, name)
             call = partial(function, *args, **kwargs)
@@ -68,24 +70,27 @@ class RecordingContext(Context):
     def sleep(self, duration: Duration | datetime, name: str = "sleep") -> None:
         self._sleep("sleep", duration, name)()
 
+    @must_be_awaited
     async def asleep(self, duration: Duration | datetime, name: str = "sleep") -> None:
-        await self._off_loop(partial(self._sleep, "asleep", duration, name))
+        await self._off_loop(self._sleep, "asleep", duration, name)
 
     def wait_for(
         self, name: str, type: Any = Any, timeout: Duration | datetime | None = None
     ) -> Any:
         return self._wait_for("wait_for", name, type, timeout)()
 
+    @must_be_awaited
     async def await_for(
         self, name: str, type: Any = Any, timeout: Duration | datetime | None = None
     ) -> Any:
-        return await self._off_loop(partial(self._wait_for, "await_for", name, type, timeout))
+        return await self._off_loop(self._wait_for, "await_for", name, type, timeout)
 
     def run_child(self, name: str, workflow: Any) -> Any:
         return self._run_child("run_child", name, workflow)()
 
+    @must_be_awaited
     async def arun_child(self, name: str, workflow: Any) -> Any:
-        return await self._off_loop(partial(self._run_child, "arun_child", name, workflow))
+        return await self._off_loop(self._run_child, "arun_child", name, workflow)
 
     @property
     def _running_step(self) -> RunningStep | None:
@@ -100,6 +105,11 @@ class RecordingContext(Context):
     def _wait_for(
         self, call: str, name: str, type: Any, timeout: Duration | datetime | None
     ) -> Callable[[], Any]:
+        if isinstance(type, int | float | timedelta | datetime):
+            raise TypeError(
+                f"The second argument of ctx.{call} is the event's type. For a time limit, write "
+                f"ctx.{call}({name!r}, timeout={type!r})."
+            )
         journal, codec = self._open(), codec_for(type)
         end = None if timeout is None else waiting.checked_end(timeout, "timeout")
         key = journal.enter(call, StepKind.EVENT, name)
@@ -110,7 +120,9 @@ class RecordingContext(Context):
         key = journal.enter(call, StepKind.CHILD, name)
         return partial(children.run_child, journal, key, workflow)
 
-    async def _off_loop(self, enter: Callable[[], Callable[[], Any]]) -> Any:
+    async def _off_loop(
+        self, enter: Callable[..., Callable[[], Any]], call: str, *args: Any
+    ) -> Any:
         journal = self._open()
 
         def unless_ended() -> Any:
@@ -120,7 +132,10 @@ class RecordingContext(Context):
             return wait()
 
         async with _beside_others(journal):
-            wait = enter()
+            wait = enter(call, *args)
+            # An eager task starts before anything awaits it.
+            await asyncio.sleep(0)
+            refuse_race(journal, call)
             return await sync_to_async(unless_ended)()
 
     def _open(self) -> Journal:
@@ -129,7 +144,14 @@ class RecordingContext(Context):
         return self.journal
 
 
-def _codec(function: Callable[..., Any], retry: object, returns: Any) -> Codec:
+def _codec(name: object, function: Callable[..., Any], retry: object, returns: Any) -> Codec:
+    if callable(name):
+        own = getattr(name, "__name__", "function")
+        raise TypeError(
+            f'A step\'s name is missing. It comes first: ctx.step("{own}", {own}, ...).'
+        )
+    if function is INFERRED:
+        raise TypeError(f"Step {name!r} has no function: write ctx.step(name, function, ...).")
     if retry is not None and not isinstance(retry, Retry):
         raise TypeError(f"retry must be a Retry(...), not {retry!r}.")
     return result_codec(function) if returns is INFERRED else codec_for(returns)

@@ -87,6 +87,9 @@ class Journal:
         self.accepted: list[Record] = []
         #: The async calls that are under way.
         self.busy: set[asyncio.Future[None]] = set()
+        #: In words: the async calls that nothing has awaited yet, and one that was dropped so.
+        self.unawaited: dict[int, str] = {}
+        self.forgotten: str | None = None
         #: Whether the records have been read. An item's first claim has none to read.
         self.loaded = ctx.claim.fencing_token == 1
         self._of_fallback = ctx.claim.kind == Kind.FALLBACK
@@ -114,6 +117,8 @@ class Journal:
         if self.ending:
             # A `finally` block that a suspension runs through must not record anything.
             raise Suspension
+        if self.forgotten:
+            self.fail_for_await(self.forgotten)
         if self._refusal:
             self.refuse(call, self._refusal)
         if (step := running_step.get()) and step.journal is self:
@@ -188,7 +193,10 @@ class Journal:
                 raise Superseded
         self.accepted.clear()
 
-    def close(self) -> None:
+    def close(self, has_returned: bool) -> None:
+        if has_returned and (call := self.forgotten or next(iter(self.unawaited.values()), None)):
+            with suppress(Suspension):
+                self.fail_for_await(call)
         # If this is lost, a later pass accepts the events again.
         with suppress(Superseded, DatabaseError):
             self.confirm()
@@ -223,6 +231,12 @@ class Journal:
     def fail(self, problem: str) -> NoReturn:
         """End the attempt at a bound, where catching an error would only loop."""
         self.stop_for(ContextError(f"{self.ctx.spec.label} {problem}"))
+
+    def fail_for_await(self, call: str) -> NoReturn:
+        self.fail(
+            f"did not await {call}, so that has not run. Write `await` before it, or in a plain "
+            "`def` call the method without its leading a."
+        )
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
