@@ -36,14 +36,19 @@ def run_briefly(editor: Any, tables: list[str], statements: list[str]) -> None:
         sleep(RETRY_SECONDS)
 
 
-class Briefly(migrations.SeparateDatabaseAndState):
-    """Changes of columns that rewrite no rows. Put it last, as its locks last until the commit."""
+class _Group(migrations.SeparateDatabaseAndState):
+    """Django's operations, of which a subclass changes only how they are applied going forwards."""
 
     def __init__(self, operations: list[Any]) -> None:
         super().__init__(operations, operations)
+        self.operations = operations
 
     def describe(self) -> str:
-        return "; ".join(each.describe() for each in self.state_operations)
+        return "; ".join(each.describe() for each in self.operations)
+
+
+class Briefly(_Group):
+    """Changes of columns that rewrite no rows. Put it last, as its locks last until the commit."""
 
     def database_forwards(self, app_label: str, editor: Any, before: Any, after: Any) -> None:
         if editor.connection.vendor != "postgresql":
@@ -54,27 +59,21 @@ class Briefly(migrations.SeparateDatabaseAndState):
             super().database_forwards(app_label, draft, before, after)
         while editor.deferred_sql:
             editor.execute(editor.deferred_sql.pop(0), None)
-        models = [after.apps.get_model(app_label, x.model_name) for x in self.state_operations]
+        models = [after.apps.get_model(app_label, x.model_name) for x in self.operations]
         if draft.collected_sql:
             tables = list(dict.fromkeys(model._meta.db_table for model in models))
             run_briefly(editor, tables, draft.collected_sql)
 
 
-class BuildIndexes(migrations.SeparateDatabaseAndState):
+class BuildIndexes(_Group):
     """Additions of indexes and of partial unique constraints, in a migration that is not atomic.
 
     One whose name was removed earlier in the list replaces the old one with no gap between them.
     After an interruption it can be run again.
     """
 
-    def __init__(self, operations: list[Any]) -> None:
-        super().__init__(operations, operations)
-
-    def describe(self) -> str:
-        return "; ".join(each.describe() for each in self.state_operations)
-
     def database_forwards(self, app_label: str, editor: Any, before: Any, after: Any) -> None:
-        for operation in self.state_operations:
+        for operation in self.operations:
             index = getattr(operation, "index", None) or getattr(operation, "constraint", None)
             model = after.apps.get_model(app_label, operation.model_name)
             if index and self.allow_migrate_model(editor.connection.alias, model):

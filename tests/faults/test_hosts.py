@@ -106,6 +106,8 @@ def site(postgresql_only, start, request):
     namespaces, lease = request.param
     with private_network(3, namespaces) as network, ExitStack() as cleanup:
         yield Site(network, cleanup, start, lease)
+        left = WorkItem.objects.exclude(state="succeeded")
+        print("Unfinished:", *left.values_list("name", "state", "blocked_for", "supervisor_id"))
 
 
 def test_links_that_fall_silent_in_a_commit_or_under_a_lock_lose_and_repeat_nothing(site, topic):

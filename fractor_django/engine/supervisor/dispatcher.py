@@ -64,7 +64,8 @@ class Dispatcher:
         self.waiter = Waiter(mailbox, self._errors)
         # The runs that failed to settle, and wait for the next retry.
         self._deferred_runs: set[int] = set()
-        self._reconcile_at = self._reconcile_until = self._apart_until = 0.0
+        self._reconcile_at = self._reconcile_until = inf
+        self._apart_until = 0.0
         self._lock_timeouts, self._most = 0, MOST_RECORDED
 
     @giving_way()
@@ -107,9 +108,8 @@ class Dispatcher:
         while closing and mailbox.deliveries:
             recorder.release(mailbox.deliveries.pop()[1].every_claim)
         now = monotonic()
-        if self._reconcile_at <= now < self._reconcile_until:
-            recorder.reconcile(db)
-            self._reconcile_at = monotonic() + 1
+        if now >= self._reconcile_at:
+            self._reconcile(db, now)
         if now >= waiter.retry_at:
             self._retry(db)
         if now >= recorder.look_at or (recorder.look_at < inf and recorder.waiting):
@@ -295,8 +295,19 @@ class Dispatcher:
 
     def _start_reconciling(self) -> None:
         """A transaction has raised. What it read may be false, and it may yet have committed."""
-        self._reconcile_until = monotonic() + config().lease
+        if self._reconcile_at == inf:
+            self._reconcile_at = 0.0
+        self._reconcile_until = inf
         self.claimer.empty.clear()
+
+    def _reconcile(self, db: Database, now: float) -> None:
+        """This goes on for a lease from when the database is back, however long that has taken."""
+        recorder = self.recorder
+        recorder.reconcile(db)
+        self._reconcile_until = min(self._reconcile_until, now + config().lease)
+        # An item's unrecorded completion hides a later claim of it.
+        goes_on = now < self._reconcile_until or recorder.locked or recorder.deferred
+        self._reconcile_at = monotonic() + 1 if goes_on else inf
 
     def _deliver(self, deliveries: list[Delivery]) -> None:
         self.claimer.deliver(deliveries)
