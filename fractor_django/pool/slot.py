@@ -6,6 +6,7 @@ import select
 import sys
 from collections import deque
 from collections.abc import Hashable
+from contextlib import suppress
 from multiprocessing.context import SpawnContext
 from time import monotonic
 from typing import Any
@@ -15,6 +16,9 @@ from fractor_django.core.exceptions import WorkerStartError
 from . import wire
 from .handler import SlotEnds
 from .task import Task
+
+# The most that Linux allows by default.
+_LARGE_PIPE = 2**20
 
 
 class Slot:
@@ -53,7 +57,7 @@ class Slot:
         #: When the first of `tasks` started, or when its clock was stopped.
         self.since = 0.0
         self.clock_stopped = False
-        self.unsent = bytearray()
+        self.unsent: list[memoryview] = []
         #: The notes that have arrived, each with the task that sent it.
         self.notes: list[tuple[Any, bytes]] = []
         self._note = b""
@@ -63,8 +67,8 @@ class Slot:
         capacity = fcntl.fcntl(self.results, fcntl.F_GETPIPE_SZ) if linux else select.PIPE_BUF
         self._half_pipe = capacity // 2
 
-    def send(self, chunk: list[Task], frame: bytes) -> None:
-        """Send a chunk of tasks, whose payloads are encoded in `frame`."""
+    def send(self, chunk: list[Task], data: bytes) -> None:
+        """Send a chunk of tasks, whose payloads are encoded in `data`."""
         release = self._tickets.release
         for _ in chunk:
             release()
@@ -73,12 +77,20 @@ class Slot:
         self.tasks.extend(chunk)
         self.open_chunks += 1
         self.group = chunk[0].group
-        self.unsent += frame
+        if len(data) > _LARGE_PIPE and sys.platform == "linux":
+            # Each pipeful costs a turn of the loop. A user's pipes have a quota, so few grow.
+            with suppress(OSError):
+                fcntl.fcntl(self.inbox, fcntl.F_SETPIPE_SZ, _LARGE_PIPE)
+        self.unsent += wire.frame(data)
         self.flush()
 
     def flush(self) -> None:
         try:
-            del self.unsent[: os.write(self.inbox.fileno(), self.unsent)]
+            unsent, written = self.unsent, os.writev(self.inbox.fileno(), self.unsent)
+            while unsent and written >= len(unsent[0]):
+                written -= len(unsent.pop(0))
+            if written:
+                unsent[0] = unsent[0][written:]
             if self.open_chunks == 1:
                 # A task cannot start before all of its chunk has arrived.
                 self.since = monotonic()
@@ -150,5 +162,5 @@ class Slot:
 
     def post(self, message: Any) -> None:
         """Send a message that is no chunk. `None` ends the slot."""
-        self.unsent += wire.frame(message)
+        self.unsent += wire.frame(wire.encode(message))
         self.flush()

@@ -30,9 +30,13 @@ VERSION = 2
 _LENGTH = struct.Struct("<Q")
 
 
-def frame(message: Any) -> bytes:
-    data = marshal.dumps(message, VERSION)
-    return _LENGTH.pack(len(data)) + data
+def encode(message: Any) -> bytes:
+    return marshal.dumps(message, VERSION)
+
+
+def frame(data: bytes) -> list[memoryview]:
+    """The pieces to write for an encoded message. They are not joined, as it may be large."""
+    return [memoryview(_LENGTH.pack(len(data))), memoryview(data)]
 
 
 def receive(inbox: int) -> Any:
@@ -41,13 +45,12 @@ def receive(inbox: int) -> Any:
     return marshal.loads(_read(inbox, _LENGTH.unpack(header)[0])) if header else None
 
 
-def _read(descriptor: int, size: int) -> bytes:
+def _read(descriptor: int, size: int) -> memoryview:
     """Read `size` bytes without buffering, so that `poll` can tell whether more are waiting."""
-    parts = []
-    while size and (part := os.read(descriptor, min(size, 1 << 16))):
-        parts.append(part)
-        size -= len(part)
-    return b"".join(parts)
+    buffer, filled = memoryview(bytearray(size)), 0
+    while filled < size and (count := os.readv(descriptor, [buffer[filled:]])):
+        filled += count
+    return buffer[:filled]
 
 
 def take_messages(buffer: bytearray, boundary: bytes, searched: int) -> Iterator[Any]:
