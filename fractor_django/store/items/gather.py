@@ -48,6 +48,7 @@ _NEXT_READY = f"""id {{in_query}}(SELECT id FROM fractor_item WHERE id {{in_quer
     AND {_IS_KIN} ORDER BY priority, due_at, id LIMIT ? {{try_lock}}){{end_query}}"""
 _GATHERED = f"""SELECT id, due_at FROM fractor_item {{index: fractor_item_snoozed}}
                 WHERE {GATHERING} AND {_IS_KIN} ORDER BY snoozed_at LIMIT ? {{try_lock}}"""
+_UNTIL_FULL = {"due_at": "?", "snoozed_for": f"'{SnoozeReason.BATCH}'", "snoozed_at": "{now}"}
 
 
 def gather(
@@ -111,7 +112,10 @@ class _Filler(NamedTuple):
     def fill(self, members: list[Claim], wait: float) -> list[Claim]:
         """Return the batch, which is empty if it is to wait."""
         db, kin = self.db, self.kin
-        gathered = dict(db.rows(_GATHERED, *kin, self.size - len(members))) if wait else {}
+        gathered = dict(db.rows(_GATHERED, *kin, self.size)) if wait else {}
+        # Those that have waited go first, and the newest are left for the next batch.
+        members, newest = members[: self.size - len(gathered)], members[self.size - len(gathered) :]
+        self._unclaim(newest, ItemState.READY)
         if room := self.size - len(members) - len(gathered):
             which, key = ("= ?", [kin.fair_key]) if kin.fair_key else ("IS NULL", [])
             ahead = kin.queue, members[0].priority, *key, LOOK_AHEAD * self.size
@@ -119,7 +123,7 @@ class _Filler(NamedTuple):
         if wait and len(members) + len(gathered) < self.size:
             starts_at = min([each.due_at + wait for each in members] + list(gathered.values()))
             if starts_at > db.now():
-                self._put_back(members, starts_at)
+                self._unclaim(members, ItemState.SCHEDULED, starts_at, **_UNTIL_FULL)
                 return []
         if gathered:
             move_where(db, Transition.FALL_DUE, "id {in_ids}", list(gathered), queues=())
@@ -129,15 +133,7 @@ class _Filler(NamedTuple):
     def _claim(self, where: str, *parameters: object) -> list[Claim]:
         return claim_where(self.db, self.supervisor_id, where, *parameters, started_at="{now}")
 
-    def _put_back(self, members: list[Claim], until: float) -> None:
-        move(
-            LockedRuns(self.db),
-            Transition.UNCLAIM,
-            [Move(each, ItemState.SCHEDULED) for each in members],
-            until,
-            due_at="?",
-            snoozed_for=f"'{SnoozeReason.BATCH}'",
-            snoozed_at="{now}",
-            claim="claim - 1",
-            started_at="NULL",
-        )
+    def _unclaim(self, claims: list[Claim], state: ItemState, *until: float, **own: str) -> None:
+        moves = [Move(each, state) for each in claims]
+        columns = {**own, "claim": "claim - 1", "started_at": "NULL"}
+        move(LockedRuns(self.db), Transition.UNCLAIM, moves, *until, **columns)
