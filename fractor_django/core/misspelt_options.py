@@ -10,7 +10,7 @@ from types import FunctionType
 from typing import Any
 
 from fractor_django.core.exceptions import DefinitionError
-from fractor_django.core.worker import Worker
+from fractor_django.core.worker import Worker, takes_batches
 
 WORKER_OPTIONS = tuple(inspect.get_annotations(Worker))
 _METHODS = (FunctionType, classmethod, staticmethod)
@@ -81,6 +81,11 @@ def ignored_on_worker(worker: type[Worker[Any, Any]]) -> list[str]:
         f"Write `{EXAMPLES[option]}`, or start its name with _ if it is your own."
         for name, option in unread_options(worker, Worker)
     ]
+    if takes_batches(worker) and worker.batch is None:
+        warnings.append(
+            f"{worker.__name__} has process_batch and no batch, so unless a job gives it one it "
+            f"gets one work at a time. Write `{EXAMPLES['batch']}`."
+        )
     if any(map(meant_option, dir(getattr(worker, "Meta", None)))):
         warnings.append(
             f"{worker.__name__}.Meta has no effect. A worker's options go on the class itself."
