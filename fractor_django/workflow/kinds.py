@@ -28,7 +28,7 @@ def _work(spec: JobSpec) -> JobSpec:
 
 
 def _batch(spec: JobSpec) -> JobSpec:
-    """The job itself, for several elements. They stay together if the code has lost its `batch`."""
+    """The job itself, for several elements. They are parted if the code has lost its `batch`."""
     return replace(_work(spec), batch=spec.batch or Batch(1))
 
 

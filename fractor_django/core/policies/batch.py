@@ -30,6 +30,18 @@ class Batch:
         return wait_seconds(self.wait, "A batch's wait")
 
 
+class Works(list[Any]):
+    """The list that `process_batch` gets. Reordering it would give works each other's results."""
+
+    def _refuse(self, *arguments: Any, **options: Any) -> Any:
+        raise DefinitionError(
+            "process_batch must not reorder its works, as results are matched to them by their "
+            "order. Sort a copy, and return the results in the order that was given."
+        )
+
+    sort = reverse = __setitem__ = _refuse
+
+
 def as_batch(value: object) -> Batch | None:
     if value is None or isinstance(value, Batch):
         return value

@@ -8,12 +8,20 @@ from django.db import transaction
 
 from fractor_django.core.attempts.runner import raised
 from fractor_django.core.context import active_context
-from fractor_django.core.policies.batch import results_of
+from fractor_django.core.policies.batch import Works, results_of
 from fractor_django.core.result import WorkResult
 from fractor_django.store.backends.connect import database
-from fractor_django.store.states.outcomes import UNSTORABLE, Failed, Released, Snoozed, Succeeded
+from fractor_django.store.states.outcomes import (
+    UNSTORABLE,
+    Divided,
+    Failed,
+    Part,
+    Released,
+    Snoozed,
+    Succeeded,
+)
 
-from .batch_context import BatchContext
+from .batch_context import BatchContext, PackedContext
 from .calls import Call
 from .context import JobContext
 from .failing import FailureHandler
@@ -31,8 +39,12 @@ class BatchInvoker(Invoker):
         #: By offset: the failures that are yet to be handled, and whether each is of the work.
         self._failed: dict[int, tuple[WorkResult[Any], bool]] = {}
 
-    def _start(self, ctx: JobContext, worker: Any) -> Call:
-        _ = self._ctx.elements
+    def _start(self, ctx: JobContext, worker: Any) -> Call | Divided:
+        assert ctx.spec.batch
+        offsets, size = list(range(len(self._ctx.elements))), ctx.spec.batch.size
+        if len(offsets) > size and isinstance(self._ctx, PackedContext):
+            # A deploy has lowered the size since the batch was made.
+            return Divided([Part(offsets[n : n + size], Released()) for n in offsets[::size]])
         return Call(self._together if ctx.spec.takes_batches else self._in_turn, worker)
 
     def call(self, ctx: JobContext, call: Call) -> Succeeded | WorkResult[Any]:
@@ -110,7 +122,7 @@ class BatchInvoker(Invoker):
     ) -> WorkResult[Any] | None:
         ctx = self._ctx
         ctx.working = [ctx.elements[offset] for offset in works]
-        returned = self._invoker.attempt(ctx, Call(process_batch, list(works.values())))
+        returned = self._invoker.attempt(ctx, Call(process_batch, Works(works.values())))
         if isinstance(returned, WorkResult):
             return returned
         values = results_of(returned, len(works), ctx.spec.label)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from fractor_django.core.attempts.runner import raised
-from fractor_django.core.policies.batch import results_of
+from fractor_django.core.policies.batch import Works, results_of
 from fractor_django.core.result import WorkResult
 from fractor_django.core.work import Work
 
@@ -27,7 +27,7 @@ class BatchHandler(WorkerHandler):
             return outcomes
         own = [self._timeout if work.timeout is None else work.timeout for work in works.values()]
         timeout = min((each for each in own if each is not None), default=None)
-        returned = self._attempt("process_batch", list(works.values()), timeout)
+        returned = self._attempt("process_batch", Works(works.values()), timeout)
         if isinstance(returned, WorkResult):
             return self._failure(returned)
         try:

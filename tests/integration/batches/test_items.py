@@ -172,3 +172,20 @@ def test_killing_one_item_of_a_batch_costs_the_others_nothing(raced_db, topic):
     assert items[3].wait(30).error_code == "cancelled"
     batched.PatientSquares.enqueue(Piece(topic, 10), queue=topic)
     assert [item.wait(30).success for item in items] == [n != 3 for n in range(10)]
+
+
+def test_sorting_the_works_in_place_is_refused(db):
+    batched.Sorting.enqueue_many(range(2))
+    drain()
+    messages = [letter.error_message for letter in DeadLetter.objects.all()]
+    assert ["must not reorder its works" in each for each in messages] == [True, True]
+
+
+def test_a_full_batch_takes_the_items_that_have_waited_longest(stepper, topic):
+    given = pieces(topic, 12)
+    batched.PatientSquares.enqueue_many(given[:7])
+    assert stepper.claim() == []
+    batched.PatientSquares.enqueue_many(given[7:])
+    stepper.claim()
+    states = WorkItem.objects.order_by("id").values_list("state", flat=True)
+    assert [state == "running" for state in states] == [True] * 10 + [False] * 2

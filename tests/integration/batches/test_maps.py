@@ -6,12 +6,12 @@ import signal
 
 import pytest
 
-from fractor_django import Queue
+from fractor_django import Queue, Workflow, job
 from fractor_django.models import DeadLetter, WorkItem
 from fractor_django.testing import drain
 from tests.processes import until
 from tests.sample import trace
-from tests.sample.workers.batched import Piece, pieces
+from tests.sample.workers.batched import BatchSquares, Piece, pieces
 from tests.sample.workflows import batched
 
 from .test_items import written
@@ -150,3 +150,20 @@ def test_each_element_commits_once_under_poison_and_sigkill(start_worker, topic,
     assert run.wait(60).state == "succeeded"
     assert written(topic) == list(range(300))
     assert list(run.output["numbered"]) == [[n, n**2] for n in range(300)]
+
+
+def test_waiting_batches_shrink_when_a_deploy_lowers_their_size(stepper, deploy, topic):
+    def flow(size):
+        class Resized(Workflow):
+            pieces: list[Piece]
+            squares = job(BatchSquares, each=batched.each_piece, batch=size)
+
+        deploy(Resized)
+        return Resized
+
+    run = flow(10)(pieces=pieces(topic, 10)).enqueue()
+    stepper.execute(stepper.claim())
+    flow(4)
+    drain()
+    assert sorted(trace.notes(topic)) == [[0, 1, 2, 3], [4, 5, 6, 7], [8, 9]]
+    assert list(run.output["squares"]) == [n**2 for n in range(10)]

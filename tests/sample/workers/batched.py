@@ -152,3 +152,11 @@ def timed_square(piece: Piece) -> int | WorkResult:
 class MinusOne(Worker[Piece, int]):
     def process(self, work):
         return -1
+
+
+class Sorting(Worker[int, int]):
+    batch = 4
+
+    def process_batch(self, works):
+        works.sort(key=lambda work: -work.input)
+        return [work.input for work in works]
