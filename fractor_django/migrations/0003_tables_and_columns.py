@@ -237,6 +237,7 @@ TABLES = [
             ),
             ("failed_attempts", models.IntegerField(db_default=0)),
             ("fatal", models.BooleanField(db_default=False)),
+            ("revision", models.IntegerField(db_default=0)),
             ("started_at", InstantField()),
             ("due_at", InstantField(null=True)),
             ("finished_at", InstantField(null=True)),
@@ -322,6 +323,7 @@ COLUMNS = [
     AddField("workitem", "fair_key", KeyField(null=True)),
     AddField("workitem", "line", models.BigIntegerField(null=True)),
     AddField("workitem", "order_key", KeyField(null=True)),
+    AddField("workitem", "redone", models.IntegerField(null=True)),
     AddField("workitem", "snoozed_at", InstantField(null=True)),
     AddField(
         "workitem",

@@ -114,6 +114,8 @@ class WorkItem(EngineModel, HasSteps, Generic[ResultT]):
     replays = _counter()
     # How often a replay has replaced the input.
     revision = _counter()
+    # How often it has started anew behind an undo, which gives its steps new keys.
+    redone = models.IntegerField(null=True)
     # Whether the running attempt is to stop or be killed: see `store/runs/stop.py`.
     cancelling = _counter()
     # An atomic job sets this, with its result, in its own transaction.

@@ -39,6 +39,8 @@ class Step(EngineModel):
     failed_attempts = models.IntegerField(db_default=0)
     # Whether the job let this failure end it. A replay tries only such a step afresh.
     fatal = models.BooleanField(db_default=False)
+    # How often a correction has followed its refusal, which gives it a new idempotency key.
+    revision = models.IntegerField(db_default=0)
     run = link("WorkflowRun", null=True)
     started_at = InstantField()
     # When a sleep ends, or a wait times out.

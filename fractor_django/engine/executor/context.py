@@ -113,8 +113,14 @@ class JobContext(RecordingContext):
     @property
     def idempotency_key(self) -> str:
         if step := self._running_step:
-            return _digest(self._item_key, self.claim.kind, str(step.key[1]), step.key[2])
+            own = self.claim.kind, str(step.key[1]), step.key[2], step.revision
+            return _digest(self._key_of_steps, *own)
         return self._item_key
+
+    @cached_property
+    def _key_of_steps(self) -> str:
+        # A correction leaves this alone: a step that was cut short has no record to say so.
+        return _digest(self.claim.id, self._read("created_at"), self._read("redone"))
 
     @cached_property
     def _item_key(self) -> str:

@@ -42,8 +42,11 @@ def requeue(
             moves.append(Move(item, ItemState.BLOCKED, BlockReason.TURN, values=place))
         else:
             moves.append(Move(item, ItemState.READY, values=place))
-    (delete_steps if afresh else replay_steps)(locked.db, [item.id for item in items])
-    revised = afresh or input_json is not None
+    revised, item_ids = afresh or input_json is not None, [item.id for item in items]
+    if afresh:
+        delete_steps(locked.db, item_ids)
+    else:
+        replay_steps(locked.db, item_ids, corrected=revised)
     move(
         locked,
         transition,
@@ -54,6 +57,7 @@ def requeue(
         # Only a dead letter has kept its place in an ordered key.
         order_key="order_key" if transition is Transition.REPLAY else "NULL",
         checkpoint_json="CASE WHEN ? THEN checkpoint_json END",
+        redone="coalesce(redone, 0) + 1" if afresh else "redone",
         due_at="{now}",
         replays="replays + 1",
         committed="false",

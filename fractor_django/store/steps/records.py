@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import msgspec
+
 from fractor_django.store.backends.database import Database
 from fractor_django.store.columns import if_small, select_list
-from fractor_django.store.states.outcomes import OWN_ROW, Claim
+from fractor_django.store.states.outcomes import OWN_ROW, Claim, Report
 
 PAGE = 2000
 
@@ -24,6 +26,7 @@ class Record(NamedTuple):
     #: Either is empty where it is large, and is read on its own.
     value_json: str | None = None
     error_json: str | None = None
+    revision: int = 0
 
 
 _COLUMNS = select_list(Record, value_json=if_small("value_json"), error_json=if_small("error_json"))
@@ -38,8 +41,8 @@ _SUCCESS = f"""
 _SAVE = f"""
     INSERT INTO fractor_step AS step (
         item_id, run_id, position, of_fallback, kind, name, number, state, failed_attempts, due_at,
-        value_json, error_json, type_json, started_at, finished_at)
-    SELECT id, run_id, ?, ?, ?, ?, ?, ?, ?, CAST(? AS double precision), ?, ?, ?, {{now}} - ?,
+        value_json, error_json, revision, type_json, started_at, finished_at)
+    SELECT id, run_id, ?, ?, ?, ?, ?, ?, ?, CAST(? AS double precision), ?, ?, ?, ?, {{now}} - ?,
            CASE WHEN ? THEN {{now}} END
     FROM fractor_item WHERE {OWN_ROW} {{lock}}
     ON CONFLICT (item_id, position) DO UPDATE
@@ -108,8 +111,20 @@ def set_aside(db: Database, claim: Claim, position: int) -> None:
     db.execute(sql, position, claim.id, claim.fencing_token)
 
 
-def replay_steps(db: Database, item_ids: list[int]) -> None:
-    """Give fresh attempts to the steps that these items died of, or were still trying."""
+def replay_steps(db: Database, item_ids: list[int], corrected: bool) -> None:
+    """Give fresh attempts to the steps that these items died of, or were still trying.
+
+    After a correction, one that was refused gets a new key. Any other may have had its effect.
+    """
+    fatal = (
+        "SELECT item_id, position, error_json FROM fractor_step WHERE item_id {in_ids} AND fatal"
+    )
+    for item_id, position, text in db.rows(fatal, item_ids) if corrected else ():
+        if msgspec.json.decode(text, type=Report).is_refusal:
+            sql = (
+                "UPDATE fractor_step SET revision = revision + 1 WHERE item_id = ? AND position = ?"
+            )
+            db.execute(sql, item_id, position)
     db.execute(
         """UPDATE fractor_step
            SET state = 'replayed', failed_attempts = 0, fatal = false, finished_at = NULL

@@ -1,8 +1,11 @@
 """What a replay with a corrected input keeps of a job's child runs and of its steps' keys."""
 
+from functools import partial
+from json import JSONDecodeError
+
 import pytest
 
-from fractor_django import BusinessError, Workflow, current_context, job
+from fractor_django import BusinessError, JobTimeout, Retry, Workflow, current_context, job
 from fractor_django.models import DeadLetter, WorkflowRun
 from fractor_django.testing import drain
 
@@ -65,3 +68,35 @@ def test_a_child_is_found_though_its_workflow_has_gained_an_argument(billing):
         as_before = f'{{"customer":"{run.arguments.customer}"}}'
         WorkflowRun.objects.filter(pk=run.pk).update(arguments_json=as_before)
     assert (replayed(item).result, charged, WorkflowRun.objects.count()) == ("ab", ["a", "b"], 2)
+
+
+@pytest.mark.parametrize(
+    ("error", "corrected", "keeps_key"),
+    [
+        (ConnectionError, True, True),
+        (TimeoutError, True, True),
+        (RuntimeError, True, True),
+        (partial(JSONDecodeError, doc="", pos=0), True, True),
+        # Like a crash, the job's own timeout leaves no record of the step.
+        (JobTimeout, True, True),
+        (BusinessError, False, True),
+        (BusinessError, True, False),
+    ],
+)
+def test_only_a_step_that_was_refused_gets_a_new_key(define, error, corrected, keeps_key):
+    keys, errors = [], [error("No."), ConnectionError()]
+
+    def charge() -> None:
+        keys.append(current_context().idempotency_key)
+        if errors:
+            raise errors.pop(0)
+
+    @define(retry=Retry(attempts=1))
+    def renew(email: str) -> None:
+        current_context().step("charge", charge)
+
+    item = renew.enqueue("a")
+    drain()
+    replayed(item, **{"email": "b"} if corrected else {})
+    assert replayed(item, email="c").success
+    assert (keys[1] == keys[0], keys[2]) == (keeps_key, keys[1])

@@ -113,8 +113,8 @@ def _recorded(journal: Journal, key: Key, record: Record, codec: Codec) -> Any:
 
 
 def _enter(call: StepCall) -> Any:
-    failed = call.before.failed_attempts if call.before else 0
-    return running_step.set(RunningStep(call.journal, call.key, failed))
+    counts = (call.before.failed_attempts, call.before.revision) if call.before else ()
+    return running_step.set(RunningStep(call.journal, call.key, *counts))
 
 
 def _call(call: StepCall, function: Callable[[], Any]) -> Any:

@@ -43,7 +43,8 @@ class RunningStep(NamedTuple):
 
     journal: "Journal"
     key: Key
-    failed_attempts: int
+    failed_attempts: int = 0
+    revision: int = 0
 
 
 running_step: ContextVar[RunningStep | None] = ContextVar("fractor_step", default=None)
