@@ -181,6 +181,9 @@ def key_for(
             raise
         raise PayloadError(f"The {option} of {owner} raised {error!r}.") from error
     try:
+        # Each item would have a key of its own, and so no limit.
+        if type(key) is not str and text.startswith("<") and " at 0x" in text:
+            raise ValueError(f"{text} differs in each call. Give text or an id, from a plain def.")
         return None if optional and not text else checked_key(text, "its result")
     except ValueError as error:
         raise PayloadError(f"The {option} of {owner} gave no usable key: {error}") from None

@@ -1,6 +1,6 @@
 """What an attempt calls, and with which argument, for each way that `workflow/kinds.py` names."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable
 from functools import partial
 from typing import Any
 
@@ -14,6 +14,7 @@ from fractor_django.store.states.outcomes import Outcome, Plan, Spawned, Succeed
 from fractor_django.workflow.arguments import arguments_of
 from fractor_django.workflow.job_spec import Calls
 
+from .answers import answer, to_the_end
 from .context import JobContext
 from .output_buffer import OutputBuffer
 from .undoing import undo_function
@@ -49,10 +50,11 @@ def _hook(ctx: JobContext, worker: None) -> Call:
 def _lambdas(ctx: JobContext, worker: None) -> Succeeded:
     """Call the job's `when`, `parallel` and `each`, and store the elements as pages."""
     spec = ctx.spec
-    if spec.when and not spec.when(ctx):
+    if spec.when and not answer(spec.when(ctx), "when", spec.label):
         decision = Plan(skip=True)
     else:
-        decision = Plan(serial=callable(spec.parallel) and not spec.parallel(ctx))
+        parallel = spec.parallel(ctx) if callable(spec.parallel) else True
+        decision = Plan(serial=not answer(parallel, "parallel", spec.label))
         if ctx.node.each == "plan":
             with OutputBuffer(ctx.claim, str) as buffer:
                 buffer.store(_elements(ctx))
@@ -63,7 +65,9 @@ def _elements(ctx: JobContext) -> Iterable[str]:
     spec = ctx.spec
     if ctx.node.source:
         return ctx.source_elements()
-    elements = spec.required_each()(ctx)
+    elements = answer(spec.required_each()(ctx), "each", spec.label)
+    if isinstance(elements, Generator):
+        elements = to_the_end(elements, spec.label)
     if isinstance(elements, str | bytes) or not isinstance(elements, Iterable):
         raise TypeError(
             f"The each= of {spec.label} gave a {type(elements).__name__}. "

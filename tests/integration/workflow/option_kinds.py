@@ -20,6 +20,8 @@ KINDS = {
     "plan": ["plan"],
     "fallback": ["fallback"],
     "hook": ["hook"],
+    "undo": ["undo"],
+    "undo_child": [],  # It calls nothing, so no option binds it.
 }
 
 
@@ -143,7 +145,11 @@ class Trial:
         if options.get("input") is seven and target is Child:
             options["input"] = lambda ctx: Child(n=7)
             elements = [1, 2]
-        return flow(**members, **{name: job(target, **options)})
+        members[name] = job(target, **options)
+        if kind == "undo":
+            members["back"] = members[name].undo(lambda _, ctx, result: self.body())
+            members["fails"] = job(lambda _, ctx: 1 / 0, needs=name)
+        return flow(**members)
 
     @property
     def name(self):

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -68,6 +69,11 @@ def test_the_tables_have_every_option_and_every_kind():
 class Spare(Worker[int, int]):
     def process(self, work):
         return 0
+
+
+def beside(probe, **needed):
+    """The probe of an option that needs these others."""
+    return lambda trial: bool(probe(replace(trial, options=needed | trial.options)))
 
 
 def in_all_calls(holds):
@@ -184,6 +190,8 @@ PROBES = {
     "run_at": (datetime.now(UTC) + timedelta(days=1), is_never_called),
     "expires": (datetime.now(UTC) - timedelta(days=1), is_never_called),
     "unique_key": ("key", is_enqueued_once),
+    "debounce": (3600, beside(is_never_called, unique_key="key")),
+    "max_delay": (0, beside(lambda trial: trial.run().calls, unique_key="key", debounce=3600)),
     **dict.fromkeys(HOOKS, (lambda self, *arguments: None, is_never_called)),
 }
 
