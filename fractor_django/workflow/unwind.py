@@ -41,7 +41,7 @@ class Redo:
 
     #: These keep their work items, and the succeeded ones are done again.
     again: set[str] = field(default_factory=set)
-    #: Those of `again` that first wait for what they need.
+    #: Those of `again` that first wait for what they need, and lose what they have recorded.
     behind: set[str] = field(default_factory=set)
     #: These lose their work items, which may have come from an output that was undone.
     anew: set[str] = field(default_factory=set)
@@ -104,8 +104,8 @@ def _parts(node: Node, tallies: Mapping[str, Tally]) -> list[str]:
 
 
 def _keeps_its_item(node: Node, tally: Tally) -> bool:
-    """A lone item holds nothing of the outputs before it, but may hold a correction and steps."""
+    """A lone item holds nothing of the outputs before it, but may hold a correction."""
     if node.each or node.child or not tally.total or tally.phase == Phase.PLANNING:
         return False
-    # A `when` is asked again, unless that would cost a failed item its steps.
+    # A `when` is asked again, unless that would cost a failed item its correction.
     return not (node.planned and tally.succeeded)

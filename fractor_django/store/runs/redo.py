@@ -1,14 +1,12 @@
 """Takes a run that was undone back to where it can resume. The rules are in `workflow/unwind`."""
 
-import json
-
-from fractor_django.core.steps import StepKind
 from fractor_django.store.states.discard import abandon
 from fractor_django.store.states.holding import recheck_order
 from fractor_django.store.states.packing import pack
 from fractor_django.store.states.transitions import lock_items
 from fractor_django.store.states.trees import JobRow, LockedRuns, RunRow
-from fractor_django.workflow.states import JobState, Kind, Phase, Transition
+from fractor_django.store.steps import rounds
+from fractor_django.workflow.states import JobState, Kind, Phase, Transition, UndoCause
 from fractor_django.workflow.unwind import PART, redo
 
 from .requeue import requeue
@@ -20,6 +18,9 @@ from .undo import successes_of_batches
 RUN_FAILED = "run_failed"
 _STOPPED = f"job_id = ? AND state = {{unestimated:'cancelled'}} AND error_code = '{RUN_FAILED}'"
 _SUCCEEDED = "job_id = ? AND state = {unestimated:'succeeded'} AND kind <> 'plan'"
+_UNSUCCESSFUL = "SELECT id FROM fractor_item WHERE job_id {in_ids} AND state || '' <> 'succeeded'"
+_GONE_CHILDREN = """SELECT id, parent_item_id, undoing FROM fractor_run WHERE parent_id = ?
+                    AND (state || '' = 'cancelled' OR undoing IN ('cancelled', 'parent'))"""
 
 
 def await_undos(locked: LockedRuns, run_id: int) -> list[RunRow]:
@@ -52,7 +53,8 @@ def rewind(locked: LockedRuns, run: RunRow) -> None:
     replaced = children_of(db, [run.jobs[name].id for name in plan.anew | plan.behind])
     held = held_children(locked, run)
     locked.include(held)
-    _forget_children(locked, run, replaced)
+    behind = [run.jobs[name].id for name in plan.behind]
+    replaced += _forget(locked, run, behind)
     abandon(locked, replaced)
     reset_jobs(locked, run, plan.anew)
     stop_runs(locked, held.intersection(replaced), kill=False, code="cancelled")
@@ -64,7 +66,7 @@ def rewind(locked: LockedRuns, run: RunRow) -> None:
         job.stale = job.detached
         if name in plan.behind:
             job.phase = Phase.WAITING
-    if behind := [run.jobs[name].id for name in plan.behind]:
+    if behind:
         # The jobs that they wait for may need the same ordered key.
         recheck_order(db, behind)
         db.execute("UPDATE fractor_item SET order_key = NULL WHERE job_id {in_ids}", behind)
@@ -76,32 +78,27 @@ def rewind(locked: LockedRuns, run: RunRow) -> None:
     locked.adopt(run)
 
 
-def _forget_children(locked: LockedRuns, run: RunRow, replaced: list[int]) -> None:
-    """Have `ctx.run_child` start anew where a child was undone, stopped or is being replaced."""
+def _forget(locked: LockedRuns, run: RunRow, behind: list[int]) -> list[int]:
+    """Drop the records and events that came of something undone. Return the child runs in them.
+
+    That is all of an unfinished job in `behind`, and what any other did after an undone child.
+    """
     db = locked.db
-    children = db.rows(
-        """SELECT id, parent_item_id FROM fractor_run WHERE parent_id = ? AND (
-               state || '' = 'cancelled' OR undoing IN ('cancelled', 'parent')
-               OR (state || '' <> 'succeeded' AND id + 0 {in_ids}))""",
-        *(run.id, replaced),
-    )
+    children = {child_id: rest for child_id, *rest in db.rows(_GONE_CHILDREN, run.id)}
     # What this transaction has changed of a child is not stored yet.
-    children += [
-        (each.id, each.parent_item_id)
+    children |= {
+        each.id: [each.parent_item_id, each.undoing]
         for each in locked.runs.values()
         if each.parent_id == run.id and each.was_cancelled
-    ]
-    gone = {child_id for child_id, _ in children}
-    records = db.rows(
-        f"""SELECT item_id, position, value_json FROM fractor_step
-            WHERE item_id {{in_ids}} AND kind || '' = '{StepKind.CHILD}'""",
-        list({item_id for _, item_id in children}),
-    )
-    for item_id, position, text in records:
-        if not gone.isdisjoint(json.loads(text or "[]")):
-            db.execute(
-                "DELETE FROM fractor_step WHERE item_id = ? AND position = ?", item_id, position
-            )
+    }
+    undone = {child_id for child_id, (_, cause) in children.items() if cause == UndoCause.PARENT}
+    parents = list({item_id for item_id, _ in children.values()})
+    firsts, dropped = rounds.reopen_children(db, parents, set(children), undone)
+    firsts |= dict.fromkeys(db.column(_UNSUCCESSFUL, behind), 0)
+    rounds.start_anew(db, firsts)
+    if parts := [job.id for name, job in run.jobs.items() if PART in name]:
+        rounds.refuse_leftovers(db, run.id, firsts, parts)
+    return dropped
 
 
 def _requeue_all(locked: LockedRuns, where: str, job: JobRow, afresh: bool = False) -> None:

@@ -319,8 +319,7 @@ def test_a_failed_run_does_not_wait_for_a_suspended_job(
     assert states(run)[0] == "failed" and not WorkItem.objects.filter(finished_at=None).exists()
     trace.open_gate(topic)
     run.replay()
-    # The undone job has lost its step. The stopped one keeps its own, but not its child.
-    assert sorted(calls()) == ["ask", "check", "deposit"][depth == 0 :]
+    assert sorted(calls()) == ["ask", "check", "deposit"]
     assert run.state == "running" and run.jobs["approve"].state == "running"
 
 
