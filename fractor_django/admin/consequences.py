@@ -6,7 +6,8 @@ from django.utils.translation import gettext as _
 
 from fractor_django import ReplayRefused
 from fractor_django.insights.wording import label_of
-from fractor_django.workflow.states import UNDO_KINDS, ItemState, JobState, Phase, UndoCause
+from fractor_django.workflow.rerun import plan_rerun
+from fractor_django.workflow.states import UNDO_KINDS, ItemState
 
 
 def of_cancelling(item: Any) -> list[str]:
@@ -18,6 +19,8 @@ def of_cancelling(item: Any) -> list[str]:
         if item.state == ItemState.RUNNING
         else _("It is dropped for good. If it has started meanwhile, it is asked to stop.")
     ]
+    if item.batch_size:
+        said.append(_("It is a batch, so this is for all %d of its elements.") % item.batch_size)
     if item.child_run_id:
         said.append(_("Its child run #%d is cancelled with it.") % item.child_run_id)
     if item.job_id:
@@ -56,29 +59,14 @@ def of_rerunning(run: Any, name: str, stopping: bool) -> list[str]:
         raise ReplayRefused(_("%(run)s is still %(state)s. Wait for it or cancel it.") % facts)
     if stopping:
         raise ReplayRefused(_("Attempts of %s are still running. Wait, or kill them.") % run)
-    jobs = {job.name: job for job in run.jobs}
-    reset = {name} | run.graph.descendants([name])
-    unstarted = {each for each, job in jobs.items() if job.phase in (Phase.WAITING, Phase.PLANNED)}
-    undone = {each for each, job in jobs.items() if job.state == JobState.UNDONE}
-    # The work that a failure stopped, so that its run could be undone, is taken up again.
-    ended_badly = {JobState.FAILED, *[JobState.CANCELLED] * (run.undoing != UndoCause.FAILED)}
-    causes = {each for each, job in jobs.items() if job.state in ended_badly} - reset - unstarted
-    stuck = run.graph.descendants(causes)
-    if name in stuck:
-        cause = next(each for each in jobs if each in causes & set(run.graph.ancestors(name)))
-        raise ReplayRefused(
-            _(
-                "“%(job)s” cannot run: it needs “%(cause)s”, which ended as %(state)s. Replay that "
-                "job's dead letters, or rerun from it."
-            )
-            % {"job": name, "cause": cause, "state": label_of(jobs[cause].state)}
-        )
+    jobs = {job.name: job for job in (*run.jobs, *run.undos)}
+    reset, resumed, unstarted, causes, stuck = plan_rerun(run.graph, jobs, name, bool(run.undoing))
     sentences = {
         _("These jobs lose their outputs and dead letters, and run with all their effects: %s."): (
             reset - stuck
         ),
-        _("These jobs were undone, and will be done again: %s."): undone - reset - stuck,
-        _("These jobs have not run yet, and will run too: %s."): unstarted - reset - stuck,
+        _("These jobs were undone or stopped, and will be done again: %s."): resumed - stuck,
+        _("These jobs have not run yet, and will run too: %s."): unstarted - stuck,
         _("These jobs will not finish, as another that they need has not succeeded: %s."): (
             reset & stuck
         ),

@@ -23,6 +23,7 @@ class Diagram:
         self.layout = lay_out(graph_json)
         #: Whether any edge carries a map's elements one by one, and so is drawn dashed.
         self.streams = any(node.source for node in nodes)
+        self.has_undos = any(node.undo for node in nodes)
         self.boxes: list[dict[str, Any]] = []
         names = short_names([node.name for node in nodes])
         for node in nodes:
@@ -69,5 +70,7 @@ def traits(node: Node) -> str:
         node.concurrency and _("%d at once") % node.concurrency,
         node.yields and _("yields"),
         node.child and _("child run"),
+        node.batch and _("batches of %d") % node.batch,
+        node.undo and _("has an undo"),
     )
     return " · ".join(word for word in words if word)

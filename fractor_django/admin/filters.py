@@ -3,19 +3,22 @@
 from typing import Any
 
 from django import forms
-from django.db.models import Q, QuerySet, Sum, TextField, Value
+from django.db.models import F, Q, QuerySet, Sum, TextField, Value
 from django.db.models.functions import Concat
 from django.utils.translation import gettext_lazy as _
 
 from fractor_django import ErrorCategory, ItemState, RunState
+from fractor_django.insights.keys import REACH
 from fractor_django.insights.wording import label_of
-from fractor_django.models import DeadLetter, Feed, JobRun, WorkflowRun, WorkItem
+from fractor_django.models import DeadLetter, Feed, JobRun, Schedule, Step, WorkflowRun, WorkItem
 from fractor_django.models.fields import LARGEST_ID
 from fractor_django.models.item import DEAD_BY_ID
+from fractor_django.models.schedule import FAILING
+from fractor_django.models.step import parked
 from fractor_django.registry import registry
 
 from .browsing import NEWEST_FIRST, ListPage, Selection, browse
-from .search import ItemSearch, RunSearch
+from .search import ItemSearch, RunSearch, ScheduleSearch, Search, WaitingSearch
 from .unexpanded import Elements, find_elements
 
 # For each state that has an index of its own, the order of the items in that index.
@@ -26,6 +29,7 @@ _ORDERS: dict[str, tuple[str, ...]] = {
     ItemState.RUNNING: ("supervisor_id",),
     ItemState.DEAD: NEWEST_FIRST,
 }
+_PAGING = ("cursor", "element", "tenants")
 
 
 def _hidden_id(label: Any) -> forms.IntegerField:
@@ -47,6 +51,8 @@ class Filter(forms.Form):
     """The form that reads a list page's query string."""
 
     cursor = _hidden_id(_("Page"))
+    #: The search that `list_page` has made.
+    search: Search | None = None
 
     def selection(self) -> Selection:
         """The rows that the form selects, once it is valid."""
@@ -56,13 +62,13 @@ class Filter(forms.Form):
         """The page to show: an empty one if the form is not valid."""
         if not self.is_valid():
             return ListPage([])
-        return browse(self.selection(), self.cleaned_data["cursor"])
+        selection = self.selection()
+        self.search = selection.search
+        return browse(selection, self.cleaned_data["cursor"])
 
     def active_fields(self) -> list[forms.BoundField]:
         """The filter fields that the user has set."""
-        return [
-            field for field in self if field.name not in ("cursor", "element") and field.value()
-        ]
+        return [field for field in self if field.name not in _PAGING and field.value()]
 
     def _exactly(self, *names: str, **renamed: str) -> Q:
         columns = {name: name for name in names} | renamed
@@ -173,6 +179,60 @@ class LetterFilter(_WorkFilter):
     def selection(self) -> Selection:
         rest = self._exactly("error_category", "error_code", group="last_failure__fingerprint")
         return self._select(DeadLetter.any_state.all(), ItemState.DEAD, rest)
+
+
+class WaitingFilter(_WorkFilter):
+    """The filter of the items that wait for an event, the longest waiting first."""
+
+    q = _text(_("Search"), placeholder=_("Name, event, input or #id"), type="search")
+    job = None  # type: ignore[assignment]
+
+    def selection(self) -> Selection:
+        text = self.cleaned_data["q"]
+        waits = Step.objects.filter(state="waiting", kind="event").annotate(id=F("item_id"))
+        names = registry.stored_names(name) if (name := self.cleaned_data["name"]) else []
+        rest = parked("item__") & self._exactly(queue="item__queue")
+        rest &= Q(item__name__in=names) if names else Q()
+        search = WaitingSearch(text) if text and not _by_id(text) else None
+        return Selection(
+            waits.filter(_by_id(text), self._exactly("run")), ("started_at",), rest, search
+        )
+
+
+class ScheduleFilter(Filter):
+    """The filter of schedules, which come by name."""
+
+    q = _text(_("Search"), placeholder=_("Name, target, input or error"), type="search")
+    name = _text(_("Name starts with"))
+    state = forms.ChoiceField(
+        label=_("State"),
+        required=False,
+        choices=[("", _("Any")), ("failing", _("cannot fire")), ("paused", _("paused"))],
+    )
+
+    def selection(self) -> Selection:
+        text, start, state = (self.cleaned_data[name] for name in ("q", "name", "state"))
+        indexed = Q(name__gte=start, name__lt=f"{start}\U0010ffff") if start else Q()
+        rows = Schedule.objects.filter(indexed, FAILING if state == "failing" else Q())
+        order = ("name",) if state == "failing" else ("name", "scope")
+        rest = Q(paused=True) if state == "paused" else Q()
+        return Selection(rows, order, rest, ScheduleSearch(text) if text else None)
+
+
+class KeyFilter(Filter):
+    """The search of the keys of limits and of fair keys. Each list has a cursor of its own."""
+
+    q = _text(_("Search"), placeholder=_("The key of a limit, or a fair key"), type="search")
+    cursor, tenants = (
+        forms.IntegerField(
+            label=_("Page"),
+            required=False,
+            min_value=0,
+            max_value=2 * REACH,
+            widget=forms.HiddenInput,
+        )
+        for _list in range(2)
+    )
 
 
 def _by_id(text: str) -> Q:

@@ -9,18 +9,23 @@ from django.utils.translation import gettext as _
 
 from fractor_django import ItemState, RunState
 from fractor_django.api.reading import captured_for
+from fractor_django.core.policies.limit import terms_of
 from fractor_django.insights.masking import secrets_of_items
 from fractor_django.insights.waits import waits_of
 from fractor_django.insights.wording import label_of
 from fractor_django.models import WorkflowRun, WorkItem
 from fractor_django.registry import registry
+from fractor_django.store.limits.turns import given_key
+from fractor_django.workflow.states import Kind
 
 from . import consequences
+from .batch_rows import batch_page
 from .correction import CorrectionForm
 from .failures import masked_failure
 from .filters import Filter, ItemFilter
 from .item_rows import listed_items, masked_progress, masked_wait
 from .section import OPERATE, REPLAY, Route, Section
+from .step_rows import history_of
 
 ATTEMPTS = 100
 
@@ -31,8 +36,18 @@ def list_page(
     """Render one page of the work items that `form` selects."""
     paging = form.list_page()
     items = paging.in_order(listed_items(WorkItem.objects.filter(id__in=paging.ids)))
+    for item in items:
+        item.match = form.search and form.search.elements.get(item.pk)
     facts.update(filter=form, paging=paging, items=items, names=sorted(registry.specs))
     return section.page(request, template, title, **facts)
+
+
+def show_item(section: Section, request: HttpRequest, pk: int) -> HttpResponse:
+    """Render an item's page, or say that it is gone, as a letter can be once it is replayed."""
+    if item := WorkItem.objects.filter(pk=pk).first():
+        return item_page(section, request, item)
+    why = _("It is not stored. It may have been pruned, or its job may have started anew.")
+    return section.gone(request, _("Work item #%d") % pk, why)
 
 
 def item_page(
@@ -42,7 +57,10 @@ def item_page(
     if form is None and item.state == ItemState.DEAD and request.user.has_perm(REPLAY):
         form = CorrectionForm.of(item)
     failures = list(item.failures.reverse()[: ATTEMPTS + 1])
-    secrets = secrets_of_items([item.pk])[item.pk]
+    history = history_of(item, secrets_of_items([item.pk])[item.pk], request)
+    secrets, is_batch = history.secrets, item.kind == Kind.BATCH
+    succeeded = item.state == ItemState.SUCCEEDED
+    keys = [item.order_key, *(terms.key for terms in terms_of(item.limits_json))]
     return section.page(
         request,
         "item",
@@ -50,8 +68,12 @@ def item_page(
         item=item,
         wait=masked_wait(waits_of([item]).get(item.pk), secrets),
         unique_key=secrets.text(item.unique_key),
-        input=secrets.shown(item.input_json),
-        result=secrets.shown(item.result_json) if item.state == ItemState.SUCCEEDED else None,
+        fair_key=secrets.text(given_key(item.fair_key)),
+        limit_keys=[secrets.text(key) for key in dict.fromkeys(keys) if key],
+        history=history,
+        batch=batch_page(item, secrets, request) if is_batch else None,
+        input=None if is_batch else secrets.shown(item.input_json),
+        result=secrets.shown(item.result_json) if succeeded and not is_batch else None,
         captured=secrets.shown(captured_for(item)),
         checkpoint=secrets.shown(item.checkpoint_json),
         failures=[masked_failure(failure, secrets) for failure in failures[:ATTEMPTS]],
@@ -78,7 +100,7 @@ class ItemSection(Section):
         return list_page(self, request, "items", _("Work items"), form, **facts)
 
     def change(self, request: HttpRequest, pk: int) -> HttpResponse:
-        return item_page(self, request, get_object_or_404(WorkItem, pk=pk))
+        return show_item(self, request, pk)
 
     def cancel(self, request: HttpRequest, pk: int) -> HttpResponse:
         item, back = self._find(pk)

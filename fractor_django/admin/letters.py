@@ -13,13 +13,13 @@ from django.utils.translation import ngettext
 from fractor_django import RunState
 from fractor_django.api.operating import PAGE, correct
 from fractor_django.insights import wording
-from fractor_django.models import DeadLetter, WorkItem
+from fractor_django.models import DeadLetter
 from fractor_django.models.fields import LARGEST_ID
 from fractor_django.store.backends.connect import database
 
 from .correction import CorrectionForm
 from .filters import LetterFilter
-from .items import item_page, list_page
+from .items import item_page, list_page, show_item
 from .section import REPLAY, Route, Section, Subject, as_shown, valid
 
 
@@ -47,7 +47,7 @@ class LetterSection(Section):
         return list_page(self, request, "letters", _("Dead letters"), LetterFilter(request.GET))
 
     def change(self, request: HttpRequest, pk: int) -> HttpResponse:
-        return item_page(self, request, get_object_or_404(WorkItem, pk=pk))
+        return show_item(self, request, pk)
 
     def replay(self, request: HttpRequest) -> HttpResponse:
         now, chosen = database().now(), _chosen(request)

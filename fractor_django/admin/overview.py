@@ -103,6 +103,7 @@ class OverviewSection(Section):
         said = [
             _("This cancels the work that waits on it now, for good, and the runs that need it."),
             _("What is running will finish, and what is enqueued from now on stays."),
+            _("Each element of a map counts as a work item here, also in a batch."),
         ]
         token = msgspec.json.encode(shown).decode()
         return self.confirmation(request, title, said, verb=_("Clear the queue"), token=token)

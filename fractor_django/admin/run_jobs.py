@@ -5,11 +5,14 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
+from django.utils.translation import gettext as _
+
 from fractor_django.models import WorkflowRun, WorkItem
 from fractor_django.store.backends.connect import database
 from fractor_django.store.reads import dashboard
 from fractor_django.workflow.graph import Node
 from fractor_django.workflow.states import JOB_DONE, ItemState, JobState, Phase
+from fractor_django.workflow.unwind import OWN, PART
 
 from .diagram import traits
 from .item_rows import listed_items
@@ -42,6 +45,25 @@ class JobRow:
         self.needs = needs if job.phase == Phase.WAITING and job.state == JobState.PENDING else []
         self.seconds: float | None = None
         self.spans: list[tuple[float, float]] = []
+        #: The rows of its undo and of its child runs' undoing, while its run has those.
+        self.undos: list[JobRow] = []
+        if PART in job.name:
+            self.traits = _("undo") if job.name.endswith(OWN) else _("undoes its child runs")
+            self.counted = job.total > 1
+
+    @property
+    def undoing(self) -> tuple[str, str] | None:
+        """While the job is owed an undo: words for that, and the state whose colour they have."""
+        owed = [row for row in self.undos if row.job.state != JobState.SUCCEEDED]
+        if not owed:
+            return None
+        if any(row.job.dead for row in owed):
+            return _("undo failed"), "failed"
+        if owed[0].job.state == JobState.PENDING:
+            return _("to be undone"), "warning"
+        if owed[0].label:
+            return _("undo: %s") % owed[0].label, "warning"
+        return _("undoing"), "running"
 
 
 def waiter_among(items: Sequence[Any]) -> Any:
@@ -71,18 +93,22 @@ def first_items(job_ids: list[int], states: Sequence[str]) -> list[Any]:
 
 def job_rows(run: WorkflowRun, now: datetime) -> list[JobRow]:
     """Build a run's rows in a fixed number of queries, however many jobs and items it has."""
-    jobs: list[Any] = list(run.jobs)
+    jobs: list[Any] = [*run.jobs, *run.undos]
     items = defaultdict[int, dict[str, Any]](dict)
     states = (*UNFINISHED, ItemState.SUCCEEDED, ItemState.DEAD)
     for item in first_items([job.pk for job in jobs], states):
         items[item.job_id][item.state] = item
     done = {job.name for job in jobs if job.state in JOB_DONE}
-    rows = []
+    rows: dict[str, JobRow] = {}
     for job in jobs:
-        node = run.graph.by_name[job.name]
-        rows.append(JobRow(job, node, items[job.pk], [n for n in node.needs if n not in done]))
-    _place(rows, run, now)
-    return rows
+        name, is_part, _part = job.name.partition(PART)
+        node = run.graph.by_name[name]
+        needs = [] if is_part else [n for n in node.needs if n not in done]
+        rows[job.name] = JobRow(job, node, items[job.pk], needs)
+        if is_part:
+            rows[name].undos.append(rows[job.name])
+    _place(list(rows.values()), run, now)
+    return [row for name, row in rows.items() if PART not in name]
 
 
 def _place(rows: list[JobRow], run: WorkflowRun, now: datetime) -> None:

@@ -50,6 +50,8 @@ def add_waits(runs: Sequence[Any]) -> None:
         run.stopping = stopping.get(run.pk, [])
         run.label = label_among(items[run.pk])
         run.waiter = waiter_among(items[run.pk]) if run.label else None
+        if run.behind_twin and not run.finished:
+            run.label = _("behind its twin")
         if run.undoing and not (run.finished or run.label):
             run.label = _("undoing")
         if run.stopping and run.finished:

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from django.db.models import F
+from django.db.models import F, Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 from django.utils.translation import gettext as _
@@ -23,6 +23,7 @@ from .item_rows import listed_items
 from .run_jobs import job_rows
 from .run_rows import add_waits, listed_runs, seconds_of
 from .section import OPERATE, REPLAY, Route, Section
+from .step_rows import untaken_events
 from .stopping import stopping_by_run
 
 CHILDREN = STOPPING = 20
@@ -53,6 +54,8 @@ class RunSection(Section):
         run: Any = get_object_or_404(WorkflowRun, pk=pk)
         add_waits([run])
         rows = job_rows(run, now)
+        undos = [undo for row in reversed(rows) for undo in row.undos]
+        events, secrets = untaken_events(Q(run=pk), secrets_of_runs([pk])[pk])
         is_stale = any(row.stale for row in rows)
         # The query is unordered, so that it can stop early however many children there are.
         children = listed_runs(run.children.order_by()[: CHILDREN + 1])
@@ -64,14 +67,21 @@ class RunSection(Section):
             read_at=repr(read_at),
             seconds=seconds_of(run, run.finished_at or now),
             rows=rows,
+            undos=undos,
+            undo_failed=any(row.job.dead for row in undos),
+            events=events,
+            fair_key=secrets.text(run.fair_key),
+            held_by=not run.finished and run.due_at <= now and secrets.text(run.held_by),
             diagram=Diagram(run.graph_json, {row.job.name: row for row in rows}),
-            causes=[row for row in rows if row.failure and row.job.state == JobState.FAILED],
+            causes=[
+                row for row in (*rows, *undos) if row.failure and row.job.state == JobState.FAILED
+            ],
             stopping=listed_items(WorkItem.objects.filter(id__in=run.stopping[:STOPPING])),
             is_stale=is_stale,
             stale=stale_jobs(run) if is_stale else [],
             pruned=any(row.job.pruned for row in rows),
-            dead=sum(row.job.dead for row in rows) + sum(each.dead for each in run.undos),
-            arguments=secrets_of_runs([pk])[pk].shown(run.arguments_json),
+            dead=sum(row.job.dead for row in (*rows, *undos)),
+            arguments=secrets.shown(run.arguments_json),
             children=sorted(children[:CHILDREN], key=lambda child: child.pk),
             more_children=len(children) > CHILDREN,
             dead_hooks=_dead_hooks(run),

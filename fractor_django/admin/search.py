@@ -5,18 +5,22 @@ import unicodedata
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any, ClassVar, NamedTuple
 
-from django.db.models import Model
+from django.db.models import Model, QuerySet
 
 from fractor_django.insights.masking import (
     LONGEST,
+    PACKED,
     PREVIEW,
     Secrets,
     secrets_of_items,
     secrets_of_runs,
+    secrets_of_schedules,
     start_of,
     unpacked,
 )
-from fractor_django.models import Failure, WorkflowRun, WorkItem
+from fractor_django.models import Failure, Schedule, WorkflowRun, WorkItem
+from fractor_django.store.states.packing import load_packed
+from fractor_django.workflow.states import Kind
 
 from .failures import mask_message
 
@@ -70,6 +74,8 @@ class Search:
 
     def __init__(self, text: str) -> None:
         self.phrase = Phrase(text)
+        #: For each batch that was found by an element: that element, as it is shown.
+        self.elements: dict[int, str] = {}
 
     def among(self, ids: list[int], enough: int | None = None) -> Found:
         """The matches, in order. With `enough`, it may stop there, or at `LONG_TEXT`."""
@@ -92,12 +98,29 @@ class Search:
     def _plain_texts(self, columns: dict[str, Any], secrets: Secrets) -> list[str | None]:
         return [columns["name"], f"#{columns['id']}", columns["state"], columns["queue"]]
 
+    def _rows(self, ids: list[int]) -> QuerySet[Any]:
+        return self.model._base_manager.filter(id__in=ids)
+
+    def _matching_element(self, batches: list[str], secrets: Secrets) -> str | None:
+        for text in (each for batch in batches for each in load_packed(batch).texts):
+            likely = len(text) <= LONGEST and self.phrase.may_be_in(text)
+            if likely and self.phrase.is_in([shown := secrets.shown(text, None)]):
+                return shown
+        return None
+
     def _confirmed(self, rows: list["_Row"]) -> Iterator[int]:
         secrets = self._secrets([row.columns[0] for row in rows])
         for row in rows:
             columns = dict(zip(("id", *self.plain, *self.values), row.columns, strict=True))
             known = secrets[columns["id"]]
-            values = [text for name in self.values if len(text := columns[name] or "") <= LONGEST]
+            values = [columns[name] or "" for name in self.values]
+            if columns.get("kind") == Kind.BATCH:
+                batches, values = [text for text in values if text.startswith(PACKED)], []
+                if element := self._matching_element(batches, known):
+                    self.elements[columns["id"]] = element
+                    yield columns["id"]
+                    continue
+            values = [text for text in values if len(text) <= LONGEST]
             shown = [known.shown(text, None) for text in values if text]
             if self.phrase.is_in([*self._plain_texts(columns, known), *shown]):
                 yield columns["id"]
@@ -117,10 +140,15 @@ class Search:
                 chunk = chunk[size:]
 
     def _load(self, ids: list[int], most: int) -> dict[int, "_Row"]:
-        rows = self.model._base_manager.filter(id__in=ids)
-        starts, first = [start_of(name, most) for name in self.values], 1 + len(self.plain)
-        loaded = {}
-        for row in rows.values_list("id", *self.plain, *starts):
+        starts = [start_of(name, most, self.model is WorkItem) for name in self.values]
+        loaded, first = {}, 1 + len(self.plain)
+        for row in self._rows(ids).values_list("id", *self.plain, *starts):
+            cut = [text for text in row[first:] if len(text or "") > LONGEST]
+            if any(text.startswith(PACKED) for text in cut):
+                # The bound is for each element of a batch, and not for all of them.
+                row = (
+                    self._rows(row[:1]).values_list("id", *self.plain, *self.values).first() or row
+                )
             values = [unpacked(text or "") for text in row[first:]]
             longest = max(map(len, (*values, *filter(None, row[first:]))))
             stored = " ".join([row[1], str(row[0]), *filter(None, row[2:first]), *values])
@@ -133,11 +161,11 @@ class ItemSearch(Search):
 
     model = WorkItem
     _FAILURE = ("error_class", "error_message", "error_code", "error_category", "context_json")
-    plain = (
+    plain: ClassVar[tuple[str, ...]] = (
         *("name", "state", "queue", "kind", "unique_key", "held_by"),
         *(f"last_failure__{name}" for name in _FAILURE),
     )
-    values = ("input_json", "result_json")
+    values: ClassVar[tuple[str, ...]] = ("input_json", "result_json")
 
     def _secrets(self, ids: Collection[int]) -> dict[int, Secrets]:
         return secrets_of_items(ids)
@@ -152,6 +180,33 @@ class ItemSearch(Search):
             texts += [str(failure), failure.error_category, failure.error_code]
             texts.append(secrets.shown(failure.context_json, None))
         return texts
+
+
+class WaitingSearch(ItemSearch):
+    """Searches waiting items, which also show their event's name and their run's arguments."""
+
+    plain = (*ItemSearch.plain, "records__name")
+    values = ("input_json", "run__arguments_json")
+
+    def _rows(self, ids: list[int]) -> QuerySet[Any]:
+        return super()._rows(ids).filter(records__state="waiting")
+
+    def _plain_texts(self, columns: dict[str, Any], secrets: Secrets) -> list[str | None]:
+        return [*super()._plain_texts(columns, secrets), secrets.text(columns["records__name"])]
+
+
+class ScheduleSearch(Search):
+    """Searches schedules: their names, targets, times, errors and inputs."""
+
+    model = Schedule
+    plain = ("name", "scope", "target", "expression", "tz", "error")
+    values = ("input_json",)
+
+    def _secrets(self, ids: Collection[int]) -> dict[int, Secrets]:
+        return secrets_of_schedules(ids)
+
+    def _plain_texts(self, columns: dict[str, Any], secrets: Secrets) -> list[str | None]:
+        return [secrets.text(columns[name]) for name in self.plain]
 
 
 class RunSearch(Search):

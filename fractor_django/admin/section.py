@@ -31,6 +31,7 @@ from .once import FIELD, acts_once
 
 OPERATE = "fractor_django.operate_queues"
 REPLAY = "fractor_django.replay_work"
+SEND = "fractor_django.send_events"
 START = "fractor_django.start_runs"
 
 #: What an action was done to, for the admin log: an id and a name.
@@ -85,6 +86,12 @@ class Section(admin.ModelAdmin):  # type: ignore[type-arg]
             **facts,
         }
         return render(request, f"fractor_django/{template}.html", context)
+
+    def gone(self, request: HttpRequest, title: str, why: str, item: Any = None) -> HttpResponse:
+        """Render the page of something that is no more, to which an action may have returned."""
+        response = self.page(request, "gone", title, why=why, item=item)
+        response.status_code = 200 if item else 404
+        return response
 
     def confirmation(
         self, request: HttpRequest, title: str, said: list[str], back: str = "", **facts: Any

@@ -7,8 +7,8 @@ from django.utils.translation import gettext as _
 
 from fractor_django.workflow.states import SnoozeReason
 
-from .masking import secrets_of_items
-from .status import SystemStatus, system_status
+from .masking import secrets_of_items, secrets_of_schedules
+from .status import MOST_SCHEDULES, SystemStatus, system_status
 
 # A few `RetryLater`s are normal, so an item gets a notice only after this long.
 _RETRY_LATER_SECONDS = 60
@@ -57,6 +57,12 @@ def problems_of(now: SystemStatus) -> Iterator[str]:
             )
             % stall._replace(key=secrets[stall.item_id].text(stall.key))._asdict()
         )
+    secrets = secrets_of_schedules([pk for pk, _name, _error in now.failing_schedules])
+    for pk, name, error in now.failing_schedules[:MOST_SCHEDULES]:
+        texts = {"name": secrets[pk].text(name), "error": secrets[pk].text(error)}
+        yield _("The schedule “%(name)s” cannot fire: %(error)s") % texts
+    if now.failing_schedules[MOST_SCHEDULES:]:
+        yield _("More schedules cannot fire.")
     for snooze in now.snoozed:
         if snooze.reason == SnoozeReason.MIGRATION:
             yield _("Work of %(name)s waits for a migration. Run migrate.") % snooze._asdict()

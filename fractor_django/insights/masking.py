@@ -1,5 +1,6 @@
 """Masks secrets. Every text and value of a user's that a page shows goes through `Secrets`."""
 
+import base64
 import json
 import re
 import zlib
@@ -16,12 +17,15 @@ from django.db.models.functions import Left
 from django.template.defaultfilters import filesizeformat
 from django.utils.translation import gettext as _
 
-from fractor_django.models import JobRun, WorkflowRun, WorkItem
+from fractor_django.models import JobRun, Schedule, WorkflowRun, WorkItem
 from fractor_django.models.page import input_page
+from fractor_django.models.routing import EngineQuerySet
+from fractor_django.store.backends.connect import database
+from fractor_django.store.reads import dashboard
 from fractor_django.store.states.packing import load_packed
 from fractor_django.workflow.states import ItemState
 
-from .secret_keys import secret_key_rule
+from .secret_keys import secret_key_rule, sounds_secret
 
 MASK = "*" * 20
 #: The longest JSON text that a page shows, and the longest that a row of a list does.
@@ -29,6 +33,10 @@ LONGEST, PREVIEW = 200_000, 2_000
 # Shorter values stay in texts: a `key` of 2 would mask every 2.
 SHORTEST_SECRET = 4
 
+#: How the text of a batch of elements starts.
+PACKED = '{"spans":'
+
+_PACKED_VALUES = re.compile(r'"values":"((?:[A-Za-z0-9+/=]{4})*)')
 _OF_ITEM = ("input_json", "result_json", "checkpoint_json", "captured_json")
 _OF_RUN = ("arguments_json", "captured_json", "parent__arguments_json", "root__arguments_json")
 
@@ -100,6 +108,10 @@ class Secrets:
     def _within(self, value: Any, secret: bool = False) -> Iterator[str]:
         if isinstance(value, dict):
             for key, part in value.items():
+                if key == "input_json" and isinstance(part, str):
+                    # The job that starts a schedule's slot carries that schedule's input as text.
+                    with suppress(ValueError):
+                        part = json.loads(part, parse_int=str, parse_float=str)
                 yield from self._within(part, secret or self.is_secret(key))
         elif isinstance(value, list):
             for part in value:
@@ -108,13 +120,48 @@ class Secrets:
             yield value
 
 
-def secrets_of_items(item_ids: Collection[int]) -> defaultdict[int, Secrets]:
-    """For each work item: the secrets of all that it stores, and those of its run."""
-    items = WorkItem.objects.filter(id__in=item_ids)
-    rows = list(items.values_list("id", "run_id", *(start_of(c, LONGEST) for c in _OF_ITEM)))
-    runs = secrets_of_runs({row[1] for row in rows if row[1]})
-    found = {pk: Secrets(*texts, others=[runs[run_id]]) for pk, run_id, *texts in rows}
-    return defaultdict(Secrets, found)
+def secrets_of_items(item_ids: Collection[int], briefly: bool = False) -> defaultdict[int, Secrets]:
+    """For each work item: the secrets of all that it stores, of its steps, and of its run.
+
+    With `briefly`, a batch that has reported nothing gives only those of `first_elements`.
+    """
+    items, columns = (
+        WorkItem.objects.filter(id__in=item_ids),
+        (start_of(c, LONGEST) for c in _OF_ITEM),
+    )
+    rows = list(items.values_list("id", "run_id", "last_failure", "progress_json", *columns))
+    runs, steps = secrets_of_runs({row[1] for row in rows if row[1]}), defaultdict(list)
+    for pk, name, text in dashboard.step_values(database(), [row[0] for row in rows], PREVIEW):
+        steps[pk].append(named(name, text))
+    found = defaultdict[int, Secrets](Secrets)
+    for pk, run_id, failure, progress, *texts in rows:
+        if briefly and not (failure or progress) and (texts[0] or "").startswith(PACKED):
+            texts = first_elements(texts[0])
+        found[pk] = Secrets(*texts, *steps[pk], others=[runs[run_id]])
+    return found
+
+
+def secrets_of_schedules(schedule_ids: Collection[int]) -> defaultdict[int, Secrets]:
+    """For each schedule: the secrets of its input and of its captured context."""
+    columns = (start_of(column, LONGEST, False) for column in ("input_json", "captured_json"))
+    rows = (
+        EngineQuerySet[Schedule](Schedule).filter(id__in=schedule_ids).values_list("id", *columns)
+    )
+    return defaultdict(Secrets, {pk: Secrets(*texts) for pk, *texts in rows})
+
+
+def named(name: str, text: str) -> str:
+    """A step's or an event's value, for `Secrets`. Bare text has no key, so its name stands in."""
+    return f'{{"secret": {text}}}' if text.startswith('"') and sounds_secret(name) else text
+
+
+def first_elements(start: str) -> list[str]:
+    """Those elements of a batch that are whole in its first `PREVIEW` characters, as JSON."""
+    if not (values := _PACKED_VALUES.search(start[:PREVIEW])):
+        return []
+    stream = zlib.decompressobj()
+    lines = stream.decompress(base64.b64decode(values[1]), PREVIEW).split(b"\n")
+    return [line.decode() for line in (lines if stream.eof else lines[:-1])]
 
 
 def secrets_of_runs(run_ids: Collection[int]) -> defaultdict[int, Secrets]:
@@ -133,15 +180,15 @@ def secrets_of_runs(run_ids: Collection[int]) -> defaultdict[int, Secrets]:
 
 def unpacked(text: str) -> str:
     """A batch's compressed elements as a JSON list. Any other text is returned as it is."""
-    if text.startswith('{"spans":'):
+    if text.startswith(PACKED):
         with suppress(msgspec.DecodeError, zlib.error, UnicodeDecodeError):
             return f"[{','.join(load_packed(text).texts)}]"
     return text
 
 
-def start_of(column: str, most: int = PREVIEW) -> Left:
+def start_of(column: str, most: int = PREVIEW, of_item: bool = True) -> Left:
     """A query expression for enough of a column to tell whether it is longer than `most`."""
-    if column == "input_json":
+    if column == "input_json" and of_item:
         apart = When(input_json="", then=input_page(OuterRef("id")))
         return Left(Case(apart, default=column), most + 1)
     return Left(column, most + 1)

@@ -8,8 +8,11 @@ from functools import cached_property
 from fractor_django.api.queue import all_names, paused_names
 from fractor_django.conf import QueueSettings, config
 from fractor_django.core.queue_filter import QueueFilter
-from fractor_django.models import AttemptFigure, SupervisorState
+from fractor_django.models import AttemptFigure, Schedule, SupervisorState
+from fractor_django.models.routing import EngineQuerySet
+from fractor_django.models.schedule import FAILING
 from fractor_django.store.backends.connect import database
+from fractor_django.store.backends.database import Database
 from fractor_django.store.items import run_limits, snoozes
 from fractor_django.store.limits import order
 from fractor_django.store.queues import backlogs
@@ -17,7 +20,7 @@ from fractor_django.store.reads import dashboard
 from fractor_django.store.supervisors import is_alive_here, seconds_since_pulse
 
 COUNT_CAP = 10_000
-MOST_STALLS = 10
+MOST_STALLS = MOST_SCHEDULES = 10
 _REMEMBERED_SECONDS = 900
 
 
@@ -93,6 +96,8 @@ class SystemStatus:
     waiters: list[dashboard.Waiter]
     #: Some of the dead letters that hold an ordered key, with work behind them.
     stalls: list[order.Stall]
+    #: The id, name and error of schedules that cannot fire: one past `MOST_SCHEDULES` at most.
+    failing_schedules: list[tuple[int, str, str]]
 
 
 def system_status(count_cap: int | None = COUNT_CAP) -> SystemStatus:
@@ -103,7 +108,9 @@ def system_status(count_cap: int | None = COUNT_CAP) -> SystemStatus:
         by_queue = backlogs(db, [*{*all_names(), *_lately_used(now)}], count_cap)
         overdue, claims = dashboard.overdue_queues(db), dashboard.running(db)
         snoozed, waiters = snoozes.longest(db), dashboard.waiters(db, list(by_queue))
-        stalls = order.stalls(db, MOST_STALLS) + run_limits.stalls(db, MOST_STALLS)
+        stalls = stalls_of(db, MOST_STALLS)
+        failing = EngineQuerySet[Schedule](Schedule).filter(FAILING).order_by("name")
+        schedules = list(failing.values_list("id", "name", "error")[: MOST_SCHEDULES + 1])
         supervisors = supervisors_by_id(now)
     # Only a supervisor lets work through a limit, as it makes delayed work ready.
     overdue.update(each.queue for each in waiters if each.limited)
@@ -130,7 +137,12 @@ def system_status(count_cap: int | None = COUNT_CAP) -> SystemStatus:
         queues.append(
             QueueSummary(name, settings, name in paused, unattended, running[name], **counts)
         )
-    return SystemStatus(queues, list(supervisors.values()), snoozed, waiters, stalls)
+    return SystemStatus(queues, list(supervisors.values()), snoozed, waiters, stalls, schedules)
+
+
+def stalls_of(db: Database, most: int) -> list[order.Stall]:
+    """The oldest dead letters that hold an ordered key: `most` of items, and `most` of runs."""
+    return order.stalls(db, most) + run_limits.stalls(db, most)
 
 
 def is_served(queue: str) -> bool:

@@ -20,7 +20,7 @@ from fractor_django.models import Admission, LimitState, Step, WorkflowRun
 from fractor_django.registry import registry
 from fractor_django.store.backends.connect import database
 from fractor_django.store.runs.stop import KILL
-from fractor_django.workflow.states import BlockReason, ItemState, SnoozeReason
+from fractor_django.workflow.states import UNDO_KINDS, BlockReason, ItemState, SnoozeReason
 
 from . import wording
 from .status import SupervisorSummary, supervisors_by_id
@@ -29,7 +29,7 @@ from .status import SupervisorSummary, supervisors_by_id
 COLUMNS = (
     *("name", "queue", "state", "run", "due_at", "blocked_for", "held_by", "child_run"),
     *("snoozed_for", "failed_attempts", "crashes", "cancelling", "supervisor_id"),
-    *("limits_json", "order_key"),
+    *("limits_json", "order_key", "kind"),
 )
 
 
@@ -48,6 +48,8 @@ class Wait:
     obstacle: str = ""
     #: The run that it waits for.
     run_id: int | None = None
+    #: Whether it waits for an event, which a person may send.
+    for_event: bool = False
     #: Whether the item's last failure is why it waits.
     failed: bool = False
 
@@ -89,6 +91,13 @@ class Scene:
         frees_at = Subquery(starts.order_by("counts_until").values("counts_until")[:1])
         keys = LimitState.objects.filter(key__in={item.held_by for item in self._items})
         return {limit.key: limit for limit in keys.annotate(frees_at=frees_at)}
+
+    @cached_property
+    def runs(self) -> dict[int, Any]:
+        """The runs of the blocked items, with what can hold a whole run up."""
+        blocked = {item.run_id for item in self._items if item.state == ItemState.BLOCKED}
+        runs = WorkflowRun.objects.filter(id__in=blocked)
+        return {run.pk: run for run in runs.only("held_by", "due_at", "resuming")}
 
     @cached_property
     def steps(self) -> dict[int, Any]:
@@ -170,12 +179,12 @@ def _limit(item: Any, scene: Scene) -> Wait:
         if terms.concurrency:
             facts.append(_("%d at once") % terms.concurrency)
         if terms.starts:
-            rate = {"starts": terms.starts, "period": wording.rough_duration(terms.period)}
+            rate = {"starts": terms.starts, "period": wording.period(terms.period)}
             facts.append(_("%(starts)d in %(period)s") % rate)
             until = limit.frees_at or 0 if (limit.recent or 0) >= terms.starts else 0
     if limit.pk:
         for end, fact in (
-            (limit.open_until, _("its breaker is open")),
+            (limit.open_until if limit.failures_in_a_row else 0, _("its breaker is open")),
             (limit.held_until or 0, _("put on hold by RetryLater")),
         ):
             if end > now:
@@ -188,6 +197,15 @@ def _limit(item: Any, scene: Scene) -> Wait:
 
 
 def _turn(item: Any, scene: Scene) -> Wait:
+    run = scene.runs.get(item.run_id)
+    if run and run.held_by and run.due_at > scene.now:
+        return Wait(_("delayed"), _("Its run is delayed."), _("It may start"), run.due_at)
+    if run and run.held_by:
+        return Wait(_("limited"), _("Its run waits for a place in the limit “%s”.") % run.held_by)
+    if item.kind in UNDO_KINDS:
+        return Wait("", _("It waits for its turn among its job's undos."))
+    if run and run.resuming:
+        return Wait("", _("It was replayed, and waits for the undos that are owed."))
     return Wait("", _("It waits for its turn in its map, or for a replayed job before it."))
 
 
@@ -206,8 +224,10 @@ def _sleep(item: Any, scene: Scene) -> Wait:
 def _event(item: Any, scene: Scene) -> Wait:
     reason = _("It waits for the event “%s”.") % _step_name(item, scene)
     if item.state == ItemState.BLOCKED:
-        return Wait(_("awaits an event"), f"{reason} {_('The wait has no timeout.')}")
-    return Wait(_("awaits an event"), reason, _("The wait times out"), item.due_at)
+        return Wait(
+            _("awaits an event"), f"{reason} {_('The wait has no timeout.')}", for_event=True
+        )
+    return Wait(_("awaits an event"), reason, _("The wait times out"), item.due_at, for_event=True)
 
 
 def _children(item: Any, scene: Scene) -> Wait:

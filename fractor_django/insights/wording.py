@@ -80,6 +80,14 @@ def rough_duration(seconds: float) -> str:
     return _("%s s") % int(seconds)
 
 
+def period(seconds: float) -> str:
+    """The period of a rate, in the largest unit that it is a whole number of."""
+    for size, pattern in ((86400, _("%d d")), (3600, _("%d h")), (60, _("%d min"))):
+        if not seconds % size:
+            return pattern % (seconds // size)
+    return _("%s s") % int(seconds)
+
+
 def _short(number: float) -> str:
     places = 0 if number >= 10 else 1 if number >= 0.1 else 3
     return number_format(round(number, places), places, use_l10n=True)

@@ -3,6 +3,8 @@
 from django.utils.translation import gettext_lazy as _
 
 from .failure import Failure
+from .item import WorkItem
+from .limit import LimitState
 from .operations import QueueState
 from .run import WorkflowRun
 
@@ -19,6 +21,7 @@ class Overview(QueueState):
             ("operate_queues", "Can pause, resume and clear queues, and cancel or hasten work"),
             ("replay_work", "Can replay, correct and discard dead letters, and rerun jobs"),
             ("start_runs", "Can start runs of workflows"),
+            ("send_events", "Can answer work that waits for an event"),
         ]
 
 
@@ -39,4 +42,24 @@ class ErrorGroup(Failure):
         proxy = True
         verbose_name = _("error group")
         verbose_name_plural = _("errors")
+        default_permissions = ()
+
+
+class WaitingItem(WorkItem):
+    """The pages of the work items that wait for an event."""
+
+    class Meta:
+        proxy = True
+        verbose_name = _("waiting work item")
+        verbose_name_plural = _("waiting")
+        default_permissions = ()
+
+
+class LimitKey(LimitState):
+    """The page of the keys of limits, and of fair keys."""
+
+    class Meta:
+        proxy = True
+        verbose_name = _("limit")
+        verbose_name_plural = _("limits and tenants")
         default_permissions = ()

@@ -18,6 +18,7 @@ register.filter("count", wording.count)
 register.filter("percent", wording.percent)
 register.filter("label", wording.label_of)
 register.filter("duration", wording.duration)
+register.filter("period", wording.period)
 
 
 @register.simple_tag

@@ -79,6 +79,14 @@
     scrollBy(0, moved());
   }
 
+  // A log that is scrolled to its end stays there as it grows.
+  function keepingTails(change) {
+    const atEnd = (log) => log.scrollHeight - log.scrollTop - log.clientHeight < 4;
+    const tails = [...region.querySelectorAll("[data-tail]")].filter(atEnd);
+    change();
+    for (const log of tails) log.scrollTop = log.scrollHeight;
+  }
+
   function show(state) {
     pulse.dataset.state = state;
     pulse.textContent = pulse.dataset[state];
@@ -100,7 +108,7 @@
     if (!fresh) return "lost";
     // Signing in again, in any tab, ends the token that this page came with.
     document.querySelector(TOKEN).value = page.querySelector(TOKEN).value;
-    if (!isSending()) keepingPlace(() => keepingFocus(() => patch(region, fresh)));
+    if (!isSending()) keepingPlace(() => keepingFocus(() => keepingTails(() => patch(region, fresh))));
     return "on";
   }
 
@@ -108,6 +116,7 @@
     const isOn = () => pulse.dataset.state !== "off";
     pulse.addEventListener("click", () => show(isOn() ? "off" : "on"));
     show("on");
+    for (const log of region.querySelectorAll("[data-tail]")) log.scrollTop = log.scrollHeight;
     let took = 0;
     while (region.hasAttribute("data-live")) {
       // A server that is struggling is asked less often.

@@ -107,6 +107,21 @@ def _of_job(most: int, order: str = "ASC") -> str:
                ORDER BY position {order} LIMIT {most:d}"""
 
 
+def step_values(db: Database, item_ids: list[int], longest: int) -> list[tuple[int, str, str]]:
+    """The item, name and value of these items' first and last steps, unless the value is longer."""
+    last = (
+        "(SELECT position FROM fractor_step WHERE item_id = r.item ORDER BY position DESC LIMIT 1)"
+    )
+    parts = [
+        f"""SELECT item_id, name, value_json FROM {{rows: item int}} AS r CROSS JOIN fractor_step
+            WHERE item_id = {{looked_up:r.item}} AND {where}
+              AND {{size:value_json}} <= {longest:d}"""
+        for where in (f"position < {ENDS}", f"position > {last} - {ENDS}")
+    ]
+    rows = [(item_id,) for item_id in item_ids]
+    return db.rows(" UNION ALL ".join(parts), rows, rows) if rows else []
+
+
 def overdue_queues(db: Database) -> set[str]:
     """Queues with delayed or held work that is due. Only a supervisor makes such work ready."""
     return set(
@@ -120,10 +135,10 @@ def overdue_queues(db: Database) -> set[str]:
 
 
 def running(db: Database) -> list[tuple[int, str, str, int]]:
-    """Claimed items, counted by supervisor, queue and name."""
+    """Claimed items, and the elements of claimed batches, counted by supervisor, queue and name."""
     return db.rows(
-        """SELECT supervisor_id, queue || '', name || '', count(*) FROM fractor_item
-           WHERE state = 'running' GROUP BY 1, 2, 3"""
+        """SELECT supervisor_id, queue || '', name || '', sum(coalesce(batch_size, 1))
+           FROM fractor_item WHERE state = 'running' GROUP BY 1, 2, 3"""
     )
 
 

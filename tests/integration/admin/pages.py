@@ -30,11 +30,22 @@ def dead_letters(worker, *inputs):
     return [DeadLetter.objects.get(pk=item.pk) for item in items]
 
 
+def answer_to(item, **fields):
+    """What the page of an item's wait would post, with these fields filled in."""
+    step = item.waiting_step
+    typed = {f"argument-{name}": value for name, value in fields.items()}
+    return {"wait": f"{step.position} {step.started_at.isoformat()}", **typed}
+
+
 def pages(scene):
     letter = scene["letter"]
     sections = ("overview", "errorgroup", "deadletter", "workflowdefinition", "workflowrun")
     return [
         *(url(f"{section}_changelist") for section in (*sections, "workitem")),
+        *(url(f"{section}_changelist") for section in ("waitingitem", "schedule", "limitkey")),
+        url("waitingitem_change", scene["asking"].pk),
+        url("workitem_change", scene["asking"].pk),
+        url("schedule_change", scene["schedules"][0].pk),
         url("errorgroup_change", letter.failure.fingerprint),
         url("deadletter_change", letter.pk),
         url("workitem_change", scene["later"].pk),

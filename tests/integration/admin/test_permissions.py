@@ -7,11 +7,12 @@ from django.contrib.admin.models import LogEntry
 from django.urls import resolve
 
 from fractor_django.admin.section import Section
-from tests.integration.admin.pages import pages, text_of, url
+from fractor_django.insights.keys import handle_of
+from tests.integration.admin.pages import answer_to, pages, text_of, url
 
 pytestmark = pytest.mark.any_database
 
-ALL = {"operate_queues", "replay_work", "start_runs"}
+ALL = {"operate_queues", "replay_work", "start_runs", "send_events"}
 YES = {"confirmed": "yes"}
 
 # Each action: its permission, whether it destroys work, and a request that changes something.
@@ -41,6 +42,20 @@ ACTIONS = {
         lambda s: ([s["letter"].pk], {"input": "1", "revision": 0}),
     ),
     "errorgroup_replay": ("replay_work", False, lambda s: ([s["letter"].failure.fingerprint], {})),
+    "schedule_pause": ("operate_queues", False, lambda s: ([s["schedules"][0].pk], {})),
+    "schedule_resume": ("operate_queues", False, lambda s: ([s["schedules"][1].pk], {})),
+    "schedule_run_now": ("operate_queues", False, lambda s: ([s["schedules"][0].pk], {})),
+    "schedule_remove": ("operate_queues", True, lambda s: ([s["schedules"][0].pk], YES)),
+    "limitkey_reset": (
+        "operate_queues",
+        False,
+        lambda s: ([], {"breaker": handle_of("mail server")}),
+    ),
+    "waitingitem_send": (
+        "send_events",
+        False,
+        lambda s: ([s["asking"].pk], answer_to(s["asking"], ok="true", by="ann")),
+    ),
     "workflowdefinition_start": (
         "start_runs",
         False,
