@@ -39,7 +39,7 @@ def clear(name: str, shown: queues.Shown | None = None) -> int:
     count = transact(partial(cancel.cancel_unexpanded, queue=name, only=shown and shown.maps))
     newest = WorkItem.objects.aggregate(newest=Max("id"))["newest"] or 0
     while ids := queues.waiting_ids(database(), name, newest, PAGE, shown):
-        count += transact(partial(cancel.cancel_items, item_ids=ids, spare_running=True))
+        count += transact(partial(cancel.cancel_waiting, item_ids=ids))
     return count
 
 

@@ -30,6 +30,7 @@ class LimitState(EngineModel):
         db_table = "fractor_limit"
         indexes = [
             partial_index("fractor_limit_wake", "wake_at", Q(wake_at__isnull=False)),
+            partial_index("fractor_limit_tripped", "open_until", Q(open_until__gt=0)),
             partial_index("fractor_limit_stalled", "key", Q(stalled=True)),
         ]
 

@@ -17,6 +17,9 @@ from .item import WorkItem
 from .routing import EngineModel, EngineQuerySet
 from .run import WorkflowRun
 
+#: The schedules whose slot is due and could not fire.
+FAILING = Q(error__isnull=False, retry_at__isnull=False)
+
 
 class ScheduleManager(models.Manager.from_queryset(EngineQuerySet)):  # type: ignore[misc]
     """The manager of schedules. Tenants may share a name, so each sees only its own rows."""
@@ -70,6 +73,7 @@ class Schedule(EngineModel):
         indexes = [
             partial_index("fractor_schedule_next", "next_at", Q(paused=False, retry_at=None)),
             partial_index("fractor_schedule_retry", "retry_at", Q(retry_at__isnull=False)),
+            partial_index("fractor_schedule_failing", "name", FAILING),
             partial_index(
                 "fractor_schedule_declared", "declared_key", Q(declared_key__isnull=False)
             ),

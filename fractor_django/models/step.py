@@ -156,7 +156,7 @@ class HasSteps(TakesEvents):
     @property
     def waiting_step(self) -> Step | None:
         """The record of the sleep, the event or the child runs that it is waiting for now."""
-        return self.steps.filter(_WAITING & _parked("item__")).first()
+        return self.steps.filter(_WAITING & parked("item__")).first()
 
     @property
     def waiting_for(self) -> str | None:
@@ -170,10 +170,10 @@ class HasSteps(TakesEvents):
 
 def waiting_for_event(items: EngineQuerySet[Any]) -> Any:
     waits = Q(records__state="waiting", records__kind="event")
-    return items.filter(waits & _parked("")).order_by("records__started_at")
+    return items.filter(waits & parked("")).order_by("records__started_at")
 
 
-def _parked(item: str) -> Q:
+def parked(item: str) -> Q:
     """An item that is ready or running again, or has ended, may still have a waiting record."""
     return Q(**{f"{item}state": "blocked", f"{item}blocked_for__in": ["event", "children"]}) | Q(
         **{f"{item}state": "scheduled", f"{item}snoozed_for__in": ["event", "sleep"]}

@@ -38,6 +38,14 @@ def cancel_items(
         )
 
 
+def cancel_waiting(db: Database, item_ids: list[int]) -> int:
+    """Cancel those that are not running, and count them as a queue's size does: in elements."""
+    count = cancel_items(db, item_ids, spare_running=True)
+    sql = """SELECT coalesce(sum(batch_size - 1), 0) FROM fractor_item
+             WHERE id {in_ids} AND {unindexed:state} = 'cancelled'"""
+    return count + int(db.value(sql, item_ids))
+
+
 def cancel_runs(
     db: Database, run_ids: list[int], kill: bool = False, code: str = "cancelled"
 ) -> int:

@@ -21,6 +21,7 @@ from fractor_django.store.states.discard import (
 from fractor_django.store.states.transitions import ItemRow, Move, move
 from fractor_django.store.states.trees import RunRow
 from fractor_django.workflow.reading import needed_by_rerun
+from fractor_django.workflow.rerun import plan_rerun
 from fractor_django.workflow.states import RUN_ENDS, UNDO_KINDS, ItemState, RunState, Transition
 from fractor_django.workflow.unwind import Progress, unwind
 
@@ -99,7 +100,7 @@ def rerun_from(db: Database, run_id: int, job_name: str) -> None:
                 f"Run {run_id} is still {run.state}. Wait for it or cancel it first."
             )
         _refuse_if_undos_are_owed(settlement, run)
-        names = {job_name} | run.graph.descendants([job_name])
+        names = plan_rerun(run.graph, run.jobs, job_name, bool(run.undoing)).reset
         children = children_of(db, [run.jobs[name].id for name in names])
         if run_id in still_stopping(db) or _have_unfinished_jobs(
             db, with_descendants(db, children)

@@ -315,4 +315,4 @@ def _trip_or_reset(usage: Usage, terms: Terms, outcome: object, now: float) -> N
         if usage.failures_in_a_row >= terms.failures:
             usage.open_until = now + terms.cooldown
     elif isinstance(outcome, Succeeded | Failed):
-        usage.failures_in_a_row = 0
+        usage.failures_in_a_row, usage.open_until = 0, 0.0

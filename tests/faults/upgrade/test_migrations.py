@@ -105,6 +105,7 @@ def test_the_last_migration_can_be_repeated(transactional_db):
             return connection.introspection.get_constraints(cursor, "fractor_item")
 
     before = indexes()
-    MigrationRecorder(connection).record_unapplied("fractor_django", LAST)
     migrate(LAST)
+    MigrationRecorder(connection).record_unapplied("fractor_django", LAST)
+    migrate()
     assert indexes() == before
