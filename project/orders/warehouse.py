@@ -17,3 +17,8 @@ def reserve(items: list[str], idempotency_key: str) -> str:
 def release(reservation: str) -> None:
     """Put the items back. Releasing them twice does no harm."""
     logger.info("Released %s.", reservation)
+
+
+def recall(parcels: list[str]) -> None:
+    """Have the carrier return these parcels. Recalling them twice does no harm."""
+    logger.info("Recalled %d parcel(s).", len(parcels))

@@ -41,6 +41,11 @@ class ShipOrder(Workflow):
         """The labels of all the parcels."""
         return list(ctx.output[ShipOrder.pack])
 
+    @dispatch.undo
+    def recall(self, ctx: Context, result: list[str]) -> None:
+        """Fetch the parcels back, as a cancel may come while they leave."""
+        warehouse.recall(result)
+
 
 def bill_of(ctx: Context) -> Bill:
     """The input of the payment."""
@@ -51,7 +56,7 @@ def bill_of(ctx: Context) -> Bill:
 class PlaceOrder(Workflow):
     """Reserves the items, takes the payment, has a large order approved, and ships it.
 
-    An order that fails or is cancelled gets its money back, and frees its items.
+    An order that fails or is cancelled is recalled and refunded, and frees its items.
     """
 
     tenant: str

@@ -71,7 +71,7 @@ def cancel_unexpanded(db: Database, queue: str, only: list[int] | None = None) -
 def succeed_despite_cancel(
     settlement: Settlement, completions: list[Completion]
 ) -> tuple[list[Completion], list[Completion]]:
-    """Record the results that came after a cancel and have to be undone, and those of undos.
+    """Record the results that came after a cancel in a run with undos, as they have had effect.
 
     Return those completions, and the others.
     """
@@ -80,8 +80,8 @@ def succeed_despite_cancel(
         for claim, outcome, _, _ in completions
         if type(outcome) is Succeeded
         and (run := settlement.runs.get(claim.run_id or 0))
-        and claim.kind != Kind.PLAN
-        and (claim.kind == Kind.UNDO or claim.name.rpartition(".")[2] in run.undos)
+        and claim.kind not in (Kind.PLAN, Kind.HOOK)
+        and (claim.kind == Kind.UNDO or run.undoable or run.undos)
     ]
     rows = settlement.db.rows(_KEEP_RESULT, late) if late else []
     if not rows:

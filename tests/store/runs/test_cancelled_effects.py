@@ -1,0 +1,45 @@
+"""What a cancel makes of the attempts that have had, or may have had, their effect."""
+
+import pytest
+
+from fractor_django import Retry, Workflow, job
+from tests.store.runs.test_undo import hold
+
+
+@pytest.fixture
+def order(own_registry):
+    """A workflow whose charge raises the given errors first, and the calls that it has made."""
+    calls, errors = [], []
+
+    class Order(Workflow):
+        @job(retry=Retry(attempts=2, delay=3600, on=Exception))
+        def charge(self, ctx) -> None:
+            if errors:
+                raise errors.pop()
+
+        @charge.undo
+        def refund(self, ctx, result: None) -> None:
+            calls.append("refund")
+
+        @job
+        def mail(self, ctx) -> None:
+            calls.append("mail")
+
+        @job(needs=[charge, mail])
+        def ship(self, ctx) -> None:
+            calls.append("ship")
+
+    own_registry.register(Order, "test")
+    return Order, calls, errors
+
+
+def test_a_job_with_no_undo_that_returns_after_the_cancel_has_succeeded(stepper, order):
+    flow, calls, _ = order
+    run = flow().enqueue()
+    hold(stepper, "mail")
+    run.cancel()
+    stepper.drain()
+    assert [each.state for each in run.jobs] == ["undone", "succeeded", "cancelled"]
+    run.wait(0).rerun_from("ship")
+    stepper.drain()
+    assert (calls, run.wait(0).state) == (["mail", "refund", "ship"], "succeeded")
