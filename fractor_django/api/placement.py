@@ -93,7 +93,14 @@ def _delay(given: Mapping[str, Any]) -> float:
         raise TypeError("debounce= needs a unique_key=, which says what a call replaces.")
     if "delay" in given or "run_at" in given:
         raise TypeError("debounce= sets when the work starts. Drop delay= and run_at=.")
-    return min(wait_seconds(given["debounce"], "debounce"), longest)
+    delay, expires = min(wait_seconds(given["debounce"], "debounce"), longest), given.get("expires")
+    is_span = not isinstance(expires, datetime | None)
+    if delay and is_span and wait_seconds(given["expires"], "expires") <= delay:
+        raise ValueError(
+            f"expires= counts from the call, so this work would expire in its debounce of "
+            f"{delay:g} s, and never run. Make expires= longer than that."
+        )
+    return delay
 
 
 def _instant(value: object, name: str) -> float:
