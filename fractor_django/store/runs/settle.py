@@ -80,10 +80,8 @@ class Settlement(LockedRuns):
 
     def _settle_and_save(self) -> None:
         while self._unsettled:
-            # Newest run first: a child is newer than its parent, which it may unsettle again.
-            for run_id in sorted(self._unsettled, reverse=True):
-                self._unsettled.remove(run_id)
-                run = self.runs[run_id]
+            for run in sorted(map(self.runs.__getitem__, self._unsettled), key=_settling_order):
+                self._unsettled.remove(run.id)
                 if run.watched:
                     # An ancestor's undos wait until nothing in this run moves.
                     list(self.lineage(run.parent_id))
@@ -96,6 +94,8 @@ class Settlement(LockedRuns):
         self._save_runs()
         places.leave(self.db, self.runs.values())
         wake_parents(self.db, (self.runs[run_id] for run_id in self._new_states))
+        # Items start in the order of their ids. A child's hook stays before its parent's.
+        self._new_items.sort(key=lambda item: 0 if item.kind == Kind.HOOK else item.run_id or 0)
         insert_all(self.db, self._new_items)
         if self._hooks_may_wait:
             release_hooks(self.db, self.runs.values())
@@ -362,6 +362,11 @@ class Settlement(LockedRuns):
                    FROM {rows: id int, state text} AS r WHERE run.id = {looked_up:r.id}""",
                 list(self._new_states.items()),
             )
+
+
+def _settling_order(run: RunRow) -> tuple[int, int, int]:
+    """Oldest first, but a child before its parent, which it may unsettle again."""
+    return run.root_id or run.id, -(run.parent_id or 0), run.id
 
 
 def _is_steady(run: RunRow) -> bool:
