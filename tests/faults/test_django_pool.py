@@ -67,7 +67,9 @@ def test_a_pooled_connection_stays_prepared_from_one_loan_to_the_next():
         pool.open(wait=True)
         enqueue_in_requests(40)
         with pool.connection() as raw:
-            [(statement,)] = raw.execute("SELECT statement FROM pg_prepared_statements")
+            prepared = raw.execute("SELECT statement FROM pg_prepared_statements").fetchall()
+        # The notification is prepared too, once it has been sent often enough.
+        [statement] = [text for (text,) in prepared if "pg_notify" not in text]
         assert "INSERT INTO fractor_item" in statement
 
 
