@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from fractor_django.api.queue import all_names, paused_names
 from fractor_django.conf import QueueSettings, config
@@ -97,7 +98,7 @@ class SystemStatus:
     #: Some of the dead letters that hold an ordered key, with work behind them.
     stalls: list[order.Stall]
     #: The id, name and error of schedules that cannot fire: one past `MOST_SCHEDULES` at most.
-    failing_schedules: list[tuple[int, str, str]]
+    failing_schedules: list[tuple[int, str, Any]]
 
 
 def system_status(count_cap: int | None = COUNT_CAP) -> SystemStatus:

@@ -63,14 +63,17 @@ class Job(Generic[T]):
     @overload
     def undo(self, method: UndoT, /) -> UndoT: ...
     @overload
-    def undo(self, **options: Unpack[UndoOptions]) -> Callable[[UndoT], UndoT]: ...
+    def undo(self, /, **options: Unpack[UndoOptions]) -> Callable[[UndoT], UndoT]: ...
     def undo(self, method: Any = None, /, **options: Any) -> Any:
         """Declare the method `(self, ctx, result)` that takes back each success of this job."""
         if unknown := sorted(options.keys() - UndoOptions.__annotations__.keys()):
             known = ", ".join(sorted(UndoOptions.__annotations__))
             raise DefinitionError(f"undo() has no option {unknown[0]!r}. It takes: {known}.")
         if method is None:
-            return lambda method: self.undo(method, **options)  # type: ignore[call-overload]
+            return lambda method: self._add_undo(method, options)
+        return self._add_undo(method, options)
+
+    def _add_undo(self, method: Any, options: dict[str, Any]) -> Undo:
         if not inspect.isfunction(method):
             raise DefinitionError(f"undo takes a method (self, ctx, result), not {method!r}.")
         self.undos.append(Undo(self, method, options))
