@@ -177,6 +177,7 @@ TABLES = [
             ("name", KeyField()),
             ("scope", KeyField(db_default="")),
             ("declared_key", KeyField(null=True)),
+            ("input_digest", KeyField(null=True)),
             ("target", KeyField()),
             ("expression", models.TextField()),
             ("tz", models.TextField(null=True)),

@@ -42,6 +42,8 @@ class Schedule(EngineModel):
     scope = KeyField(db_default="")
     # Of a declared schedule: the `Declaration.key` by which supervisors find its input.
     declared_key = KeyField(null=True)
+    # Of a declared schedule: what tells it from another of its class with the same times.
+    input_digest = KeyField(null=True)
     #: The stored name of the worker or workflow.
     target = KeyField()
     expression = models.TextField()

@@ -82,8 +82,10 @@ class Scheduler:
     def _sync(self, db: Database, now: float, first: bool) -> None:
         with exclusively("schedules"):
             sync = Sync(db, now, legacy.has_table(db))
-            for declared in declarations()[0]:
-                if not (fault := declared.fault()):
+            found = [(each, each.fault()) for each in declarations()[0]]
+            sync.follow_inputs([each for each, fault in found if not fault])
+            for declared, fault in found:
+                if not fault:
                     sync.keep(declared)
                     continue
                 sync.spare(declared)

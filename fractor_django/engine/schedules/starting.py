@@ -1,5 +1,6 @@
 """Enqueues the work of schedules, with a few statements for all those of one target."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from fractor_django.core.backend import backend
@@ -10,7 +11,7 @@ from fractor_django.models import WorkflowRun
 from fractor_django.store.schedules.firing import ScheduleRow
 
 from . import slot
-from .declared import Declaration
+from .declared import Declaration, declaration_of
 from .target import Target, target_named
 
 #: A schedule, and the time of the slot that it starts work for.
@@ -22,18 +23,19 @@ def start(firings: list[Firing], declared: dict[str, Declaration]) -> None:
     first = firings[0][0]
     if first.declared_key is None:
         _start_stored(target_named(first.target), firings)
-    elif first.declared_key not in declared:
+    elif not (declaration := declaration_of(first, declared)):
         raise DefinitionError(f"The code here does not declare the schedule {first.name!r}.")
     else:
         with without_enqueuer():
-            tenancy().reader(None)(_start_declared, declared[first.declared_key], firings)
+            tenancy().reader(None)(_start_declared, declaration, firings)
 
 
 def _start_declared(declared: Declaration, firings: list[Firing]) -> None:
     for row, time in firings:
         if callable(declared.cron.input):
             slot.register()
-            work = slot.StartSlot.enqueue(_slot(row, time), queue=declared.options.queue)
+            own = replace(_slot(row, time), schedule=declared.keys[0])
+            work = slot.StartSlot.enqueue(own, queue=declared.options.queue)
             row.note_work(work.pk, False)
         else:
             started = declared.enqueue(declared.cron.input)

@@ -1,5 +1,7 @@
 """Makes the rows of declared schedules match this process's code."""
 
+from collections import defaultdict
+
 from django.conf import settings
 
 from fractor_django.core.loggers import logger
@@ -7,7 +9,7 @@ from fractor_django.registry import registry
 from fractor_django.store.backends.database import Database
 from fractor_django.store.schedules import editing, legacy, peers
 
-from .declared import Declaration
+from .declared import Declaration, identity
 from .rules import next_slot
 from .target import is_target
 
@@ -20,6 +22,25 @@ class Sync:
         self._rows = editing.declared_rows(db)
         self._legacy = legacy.lock_rows(db) if with_legacy else {}
         self._peers = peers.known_targets(db)
+
+    def follow_inputs(self, declarations: list[Declaration]) -> None:
+        """Renumber the rows of schedules with the same times, so that each keeps its own state."""
+        keys_of: dict[object, list[str]] = defaultdict(list)
+        for key, (_, terms) in self._rows.items():
+            keys_of[identity(terms)].append(key)
+        displaced = []
+        for each in declarations:
+            keys = keys_of[identity(each.terms)]
+            if own := next((key for key in each.keys if key in keys), None):
+                keys.remove(own)
+            else:
+                displaced.append((each, keys))
+        moves = [(each, self._rows.pop(keys.pop())[0]) for each, keys in displaced if keys]
+        if moves:
+            taken = [key for each, _ in moves for key in each.keys if key in self._rows]
+            removed = [self._rows.pop(key)[0] for key in taken]
+            editing.rearrange(self._db, {row_id: each.terms for each, row_id in moves}, removed)
+            self._rows |= {each.keys[0]: (row_id, each.terms) for each, row_id in moves}
 
     def keep(self, declared: Declaration) -> None:
         """Give a declaration its row, which takes over from those of former names and of 0.1.0."""

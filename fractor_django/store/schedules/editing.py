@@ -19,6 +19,7 @@ class Terms(NamedTuple):
     scope: str = ""
     input_json: str | None = None
     captured_json: str | None = None
+    input_digest: str | None = None
 
 
 _SAME_TIMES = """schedule.expression = excluded.expression
@@ -70,6 +71,15 @@ def change(db: Database, schedule_id: int, terms: Terms) -> None:
             FROM {table_of(column_kinds(Terms))} AS r WHERE {_IF_UNLOCKED}""",
         *([terms], schedule_id, 1),
     )
+
+
+def rearrange(db: Database, changed: dict[int, Terms], removed: list[int]) -> None:
+    """Change and remove rows all at once, so that they can take each other's names."""
+    db.execute("DELETE FROM fractor_schedule WHERE id {in_ids}", removed)
+    # A name is unique in its scope, so each row waits in a scope of its own.
+    db.execute("UPDATE fractor_schedule SET scope = '#' || id WHERE id {in_ids}", list(changed))
+    for schedule_id, terms in changed.items():
+        change(db, schedule_id, terms)
 
 
 def remove(db: Database, schedule_id: int) -> None:

@@ -41,6 +41,7 @@ class ScheduleRow(_Progress):
     catch_up: int
     input_json: str | None
     captured_json: str | None
+    input_digest: str | None
 
     @property
     def source(self) -> str:
