@@ -9,15 +9,25 @@ from django.utils.translation import gettext_lazy as _
 
 from fractor_django.core.backend import backend
 from fractor_django.core.context import Failures, Outputs
+from fractor_django.core.errors.classification import EXPECTED, UNREADABLE
 from fractor_django.core.exceptions import ReplayRefused, WorkflowFailed, child_was_cancelled
 from fractor_django.core.options import Duration
 from fractor_django.core.result import WorkResult
 from fractor_django.core.twins import call_blocking, twin
 from fractor_django.core.work import Priority
 from fractor_django.registry import registry
+from fractor_django.workflow.drift import jobs_with_undo
 from fractor_django.workflow.graph import Graph, load_graph
 from fractor_django.workflow.job import Job, JobName, name_of
-from fractor_django.workflow.states import RUN_ENDS, ItemState, JobState, Phase, RunState, UndoCause
+from fractor_django.workflow.states import (
+    RUN_ENDS,
+    ItemState,
+    JobState,
+    Kind,
+    Phase,
+    RunState,
+    UndoCause,
+)
 from fractor_django.workflow.unwind import PART
 
 from .fields import InstantField, KeyField, choices, link, partial_index
@@ -186,6 +196,22 @@ class WorkflowRun(EngineModel, TakesEvents):
     def undos(self) -> JobRunQuerySet:
         """While it is undone, rows like `jobs` that count `<job>:undo` and `<job>:children`."""
         return self._rows().filter(name__contains=PART)
+
+    @property
+    def in_doubt(self) -> models.QuerySet[WorkItem]:
+        """The items of its jobs with an undo that may have had an effect, but are not undone.
+
+        Each has begun, and then died or was stopped, with no refusal as its last word.
+        """
+        names = jobs_with_undo(self.graph_json, registry.definition(self.name))
+        refused = Q(last_failure__error_category__in=EXPECTED) & ~Q(
+            last_failure__error_class__endswith=UNREADABLE
+        )
+        return WorkItem.objects.filter(
+            job__in=self.jobs.filter(name__in=names).order_by(),
+            state__in=[ItemState.DEAD, ItemState.CANCELLED],
+            started_at__isnull=False,
+        ).exclude(refused | Q(kind=Kind.PLAN))
 
     def _rows(self) -> JobRunQuerySet:
         return JobRunQuerySet(JobRun).filter(run_id=self.pk).order_by("id")

@@ -35,6 +35,8 @@ class Severity(StrEnum):
 
 RETRIABLE = frozenset({ErrorCategory.TIMEOUT, ErrorCategory.NETWORK, ErrorCategory.RESOURCE})
 EXPECTED = frozenset({ErrorCategory.VALIDATION, ErrorCategory.BUSINESS})
+#: How the classes end that say a reply cannot be read: a `ValueError` that follows the effect.
+UNREADABLE = "DecodeError"
 
 Classification = tuple[ErrorCategory, Severity]
 # A rule classifies an exception, or returns None to defer to the next class of its MRO.

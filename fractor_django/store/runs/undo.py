@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from fractor_django.core.errors.classification import ErrorCategory, Severity
+from fractor_django.core.loggers import logger
+from fractor_django.models import WorkflowRun
 from fractor_django.store.backends.database import Database
 from fractor_django.store.states.failures import FailedAttempt
 from fractor_django.store.states.insert import insert_copies
@@ -36,6 +38,7 @@ from fractor_django.workflow.unwind import (
 from . import fanout, undo_children
 from .hooks import with_stopping_attempts
 
+MOST_WARNINGS = 10
 # One probe of the index on job, state and position for each state.
 _LOWEST_POSITIONS = """SELECT (SELECT position FROM fractor_item
                                WHERE job_id = ? AND state = r.state ORDER BY position LIMIT 1)
@@ -58,6 +61,8 @@ def proceed(locked: LockedRuns, run: RunRow) -> Unwinding:
             locked.db, run, [] if has_begun else undo_children.jobs_with_debts(locked.db, run)
         )
         locked.adopt(run, settle=False)
+        if not has_begun and any(run.jobs[name].cancelled for name in run.undos):
+            locked.db.connection.on_commit(lambda: _warn_of_doubts(run.id), robust=True)
     parts = [job for name, job in run.jobs.items() if PART in name]
     for part in parts:
         if part.cancelled:
@@ -122,6 +127,17 @@ def _add_parts(db: Database, run: RunRow, with_children: list[int]) -> None:
     for job_id, name in db.rows(sql, rows) if rows else ():
         run.jobs[name] = parts[name]
         run.jobs[name].id = job_id
+
+
+def _warn_of_doubts(run_id: int) -> None:
+    """A stopped item leaves no dead letter that would show it."""
+    for run in WorkflowRun.objects.filter(pk=run_id):
+        for item in run.in_doubt.filter(state=ItemState.CANCELLED).only("name")[:MOST_WARNINGS]:
+            logger.warning(
+                "%s #%d was stopped after an attempt whose effect is unknown, and its undo will "
+                "not run. Check it by hand. The in_doubt of %s lists all such items.",
+                *(item.name, item.pk, run),
+            )
 
 
 def _feed(locked: LockedRuns, run: RunRow, node: Node) -> None:

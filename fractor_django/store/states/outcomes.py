@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from fractor_django.core.errors.classification import EXPECTED
+from fractor_django.core.errors.classification import EXPECTED, UNREADABLE
 from fractor_django.core.result import WorkResult
 from fractor_django.core.steps import StepKind
 from fractor_django.models import Failure
@@ -64,8 +64,7 @@ class Report(msgspec.Struct, frozen=True):
     @property
     def is_refusal(self) -> bool:
         """Whether the attempt surely had no effect. After any other error it may have had one."""
-        # A reply that cannot be read is a `ValueError`, but comes after the effect.
-        return self.category in EXPECTED and not (self.error_class or "").endswith("DecodeError")
+        return self.category in EXPECTED and not (self.error_class or "").endswith(UNREADABLE)
 
     def as_result(self) -> WorkResult[Any]:
         """The error as it would be read from its row of failures."""

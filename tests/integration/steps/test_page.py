@@ -68,5 +68,21 @@ def test_a_large_order_is_shipped_or_else_refunded(page, answer):
         run.cancel()
     elif answer != "none":
         run.send("approval", page.Approval(ok=answer, by="ann"))
-    end = ["ship"] if answer is True else ["refund", "release"]
+    end = ["ship"] if answer is True else ["refund_if_charged", "release"]
     assert done(page) == ["reserve", "charge", "send", *end]
+
+
+def test_a_cancel_after_a_lost_reply_refunds_the_charge(page):
+    page.gateway.charge.side_effect = ConnectionError
+    run = page.PlaceOrder(customer="bob", amount=Decimal(5)).enqueue()
+    drain()
+    run.cancel()
+    assert done(page) == ["reserve", "charge", "refund_if_charged", "release"]
+    refunded = page.gateway.refund_if_charged.call_args.kwargs["charge_key"]
+    assert refunded == page.gateway.charge.call_args.kwargs["key"]
+
+
+def test_a_cancel_during_the_shipment_recalls_it(page):
+    run = page.PlaceOrder(customer="bob", amount=Decimal(5)).enqueue()
+    page.stock.ship.side_effect = lambda *_, **__: run.cancel()
+    assert done(page)[2:] == ["ship", "recall", "refund_if_charged", "release"]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fractor_django import Retry, Workflow, job
+from fractor_django import BusinessError, Retry, Workflow, job
 from tests.store.runs.test_undo import hold
 
 
@@ -43,3 +43,22 @@ def test_a_job_with_no_undo_that_returns_after_the_cancel_has_succeeded(stepper,
     run.wait(0).rerun_from("ship")
     stepper.drain()
     assert (calls, run.wait(0).state) == (["mail", "refund", "ship"], "succeeded")
+
+
+@pytest.mark.parametrize(
+    ("error", "in_doubt"),
+    [(ConnectionError(), True), (BusinessError("Declined."), False), (None, False)],
+)
+def test_a_run_says_which_stopped_job_may_have_had_its_effect(
+    stepper, order, caplog, django_capture_on_commit_callbacks, error, in_doubt
+):
+    flow, calls, errors = order
+    run = flow().enqueue()
+    if error:
+        errors.append(error)
+        stepper.execute(stepper.claim())
+    with django_capture_on_commit_callbacks(execute=True):
+        run.cancel()
+    assert (run.wait(0).state, "refund" in calls) == ("cancelled", False)
+    assert [item.name for item in run.in_doubt] == ["test.Order.charge"] * in_doubt
+    assert ("whose effect is unknown" in caplog.text) == in_doubt
