@@ -255,7 +255,7 @@ class WorkItem(EngineModel, HasSteps, Generic[ResultT]):
         return bool(cancelled)
 
     def run_now(self) -> bool:
-        """End its delay, or its wait for a retry. False, with no effect, unless it is scheduled."""
+        """End its delay or its sleep, or rerun it up to its wait for an event. Else false."""
         readied = backend().run_now(self)
         self.refresh_from_db()
         return readied

@@ -12,12 +12,14 @@ from .run_limits import skip_delay
 
 
 def run_now(db: Database, item_id: int) -> bool:
-    """Make an item ready, if it is scheduled. Limits and paused queues still apply to it.
+    """Make an item ready, if it is scheduled or waits for an event. Limits and pauses still apply.
 
-    This ends a sleep. A wait for an event is left alone, as its timeout would be a wrong answer.
+    This ends a sleep. A wait for an event only begins again, with today's code and its old timeout.
     """
-    where = "id = ? AND coalesce(snoozed_for, '') <> 'event'"
-    if readied := move_where(db, Transition.FALL_DUE, where, item_id, due_at="{now}") > 0:
+    waits = "id = ? AND 'event' = CASE state WHEN 'blocked' THEN blocked_for ELSE snoozed_for END"
+    if move_where(db, Transition.WAKE, waits, item_id, due_at="{now}"):
+        return True
+    if readied := move_where(db, Transition.FALL_DUE, "id = ?", item_id, due_at="{now}") > 0:
         end_timer(db, item_id)
     return readied
 

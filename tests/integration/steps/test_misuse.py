@@ -110,3 +110,21 @@ def test_an_argument_in_the_wrong_place_is_named(define, call, fix):
         call(current_context())
 
     assert fix in finished(program.enqueue()).error_message
+
+
+@pytest.mark.parametrize("timeout", [None, DAY])
+def test_run_now_has_a_waiting_job_pick_up_a_renamed_event(define, timeout):
+    names = ["old"]
+
+    @define
+    def program() -> int:
+        return current_context().wait_for(names[-1], timeout=timeout)
+
+    item = program.enqueue()
+    drain()
+    due_at = item.waiting_step.due_at
+    assert item.run_now() and drain() == 1
+    assert (item.waiting_for, item.waiting_step.due_at) == ("event 'old'", due_at)
+    names.append("new")
+    item.send("new", 1)
+    assert item.run_now() and finished(item).result == 1

@@ -42,7 +42,6 @@ def test_a_burst_waits_for_no_sleep_and_no_event(burst, start_worker, topic):
     assert item.run_now()
     burst("--processes", 1)
     assert item.waiting_for == "event 'approval'"
-    assert not item.run_now()
     start_worker("--processes", 1)
     item.send("approval", {"ok": True})
     assert item.wait(30).result == "0 1"
