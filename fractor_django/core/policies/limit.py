@@ -18,6 +18,8 @@ from fractor_django.core.options import (
     seconds,
 )
 
+from .key_text import UnusableKey, key_text, warn_of_none
+
 _RATE = re.compile(r"([1-9]\d*)\s*/\s*([1-9]\d*)?\s*(s|sec|second|m|min|minute|h|hour|d|day)s?")
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
@@ -173,17 +175,18 @@ def key_for(
     """Call a key function of the user's. If the key is `optional`, `None` and "" mean no key."""
     try:
         key = function(input)
-        text = "" if optional and key is None else str(key)
+        text = "" if optional and key is None else key_text(key)
+    except UnusableKey as error:
+        raise PayloadError(f"The {option} of {owner} gave no usable key: {error}") from None
     except Exception as error:
         # A passing error keeps its class, so that a job's item is tried again.
         if isinstance(error, RetryLater) or classify(error)[0] in RETRIABLE:
             error.add_note(f"Raised by the {option} of {owner}.")
             raise
         raise PayloadError(f"The {option} of {owner} raised {error!r}.") from error
+    if key is None and not optional:
+        warn_of_none(option, owner)
     try:
-        # Each item would have a key of its own, and so no limit.
-        if type(key) is not str and text.startswith("<") and " at 0x" in text:
-            raise ValueError(f"{text} differs in each call. Give text or an id, from a plain def.")
         return None if optional and not text else checked_key(text, "its result")
     except ValueError as error:
         raise PayloadError(f"The {option} of {owner} gave no usable key: {error}") from None
