@@ -11,6 +11,7 @@ from fractor_django.store.limits.order import MOST_COUNTED, Stall
 from fractor_django.store.limits.usage import RECHECK_SECONDS, Usage
 from fractor_django.store.locks import locked_runs
 from fractor_django.store.runs.places import ask_for_next
+from fractor_django.store.runs.reopened_children import release_descendants
 from fractor_django.store.runs.settle import Settlement
 
 # How many runs of one key and priority a look grants at most.
@@ -88,6 +89,7 @@ def _open(db: Database, chosen: dict[int, tuple[_Waiting, Usage]], now: float) -
     with Settlement(db, run_ids) as settlement:
         runs = [settlement.runs[run_id] for run_id in run_ids if run_id in settlement.runs]
         ask_for_next(db, runs)
+        release_descendants(settlement, [run for run in runs if run.reopened])
         settlement.replayed_jobs.update(job.id for run in runs for job in run.jobs.values())
         if deleted := [run_id for run_id in run_ids if run_id not in settlement.runs]:
             db.execute("DELETE FROM fractor_place WHERE run_id {in_ids}", deleted)

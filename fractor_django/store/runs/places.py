@@ -13,7 +13,7 @@ from fractor_django.store.states.discard import with_descendants
 from fractor_django.store.states.holding import Arrival, add_arrivals
 from fractor_django.store.states.trees import LockedRuns, RunRow
 from fractor_django.workflow.states import RUN_ENDS, RunState
-from fractor_django.workflow.unwind import PART
+from fractor_django.workflow.unwind import CHILDREN, PART
 
 #: The `held_by` of a run that has yet to ask for its places, or has given them up.
 NO_PLACE = ""
@@ -93,8 +93,7 @@ def ask_anew(db: Database, run_id: int, queue: str, limits_json: str | None) -> 
 def leave(db: Database, runs: Iterable[RunRow]) -> None:
     """Give up the places of those runs that have ended, once their last attempts have too.
 
-    A failed run keeps its place in an ordered key while it has a dead letter. A run whose letter
-    holds a job's ordered key keeps them all, or its replay might wait for a run behind it.
+    A failed run keeps its place in an ordered key while it has a dead letter.
     """
     ended = [
         run
@@ -107,8 +106,7 @@ def leave(db: Database, runs: Iterable[RunRow]) -> None:
     for run in ended:
         has_letters = any(job.dead for job in run.jobs.values())
         stalls = has_letters and run.state == RunState.FAILED
-        may_keep_all = has_letters and not run.held_by
-        keeps_all = may_keep_all and db.rows(_ORDERED_LETTER, with_descendants(db, [run.id]))
+        keeps_all = has_letters and not run.held_by and _is_half_done(db, run)
         run.held_by = NO_PLACE
         for key, _, ordered in run_terms_of(run.limits_json):
             (kept if keeps_all or (ordered and stalls) else gone).append((run.id, key))
@@ -121,6 +119,16 @@ def leave(db: Database, runs: Iterable[RunRow]) -> None:
     if gone:
         db.execute(f"DELETE FROM fractor_place WHERE {which}", gone)
     _save(db, ended, keys)
+
+
+def _is_half_done(db: Database, run: RunRow) -> bool:
+    """Whether a child of the run has a dead undo, or a letter in it holds a job's ordered key.
+
+    That undo's replay waits for no place, and that letter's might wait for a run behind it.
+    """
+    if any(job.dead for name, job in run.jobs.items() if name.endswith(CHILDREN)):
+        return True
+    return bool(db.rows(_ORDERED_LETTER, with_descendants(db, [run.id])))
 
 
 def _save(db: Database, runs: list[RunRow], queue_by_key: dict[str, str]) -> None:

@@ -39,6 +39,7 @@ from .children import follow_child
 from .elements import count_elements
 from .hooks import may_have_to_wait, release_hooks
 from .redo import RUN_FAILED, resume
+from .reopened_children import is_behind_ancestor, release_descendants
 from .reset import refresh, reset_jobs
 from .stalled import is_stalled
 from .stop import stop_jobs
@@ -140,17 +141,29 @@ class Settlement(LockedRuns):
         if run.undoing or run.resuming:
             self._unwind(run, cancelled)
             return
+        is_again = run.reopened or run.state in RUN_ENDS
+        behind = run.behind_ancestor = is_again and is_behind_ancestor(self, run)
         changes = self._advance(run, cancelled)
         ends = changes.run_state
         if may_undo and ends in (RunState.FAILED, RunState.CANCELLED) and ends != run.state:
             self._begin_undoing(run, ends)
             return
-        places.rejoin(self.db, run, ends)
-        if not run.held_by or cancelled:
+        if run.held_by is not None and not behind:
+            self._rejoin(run, ends)
+        if not (run.held_by or behind) or cancelled:
             self._feed(run, changes)
         self._apply(run, changes)
         if may_undo and ends is RunState.RUNNING and doomed_to(run.graph, run.jobs):
             self._doomed.add(run.id)
+
+    def _rejoin(self, run: RunRow, ends: RunState) -> None:
+        places.rejoin(self.db, run, ends)
+        if run.held_by is None:
+            # It had kept its places, so what was just made as blocked can go at once.
+            insert_all(self.db, self._new_items)
+            self._new_items.clear()
+            self.replayed_jobs.update(job.id for job in run.jobs.values())
+            release_descendants(self, [run])
 
     def _begin_undoing(self, run: RunRow, ends: RunState) -> None:
         run.undoing = UndoCause(ends)
@@ -258,7 +271,7 @@ class Settlement(LockedRuns):
         job.serial = job.serial or node.serial
         if planning or not node.each:
             job.total = 1
-            waits = None if run.held_by is None else BlockReason.TURN
+            waits = BlockReason.TURN if run.behind_ancestor or run.held_by is not None else None
             self._add_item(run, node, kind=Kind.PLAN if planning else Kind.WORK, blocked_for=waits)
         elif node.streams:
             fanout.add_elements(self.db, run, node)
@@ -310,6 +323,7 @@ class Settlement(LockedRuns):
 
     def _set_run_state(self, run: RunRow, state: RunState) -> None:
         before, run.state = run.state, state
+        run.reopened = run.reopened or before in RUN_ENDS
         self._new_states[run.id] = state
         facts = {"run_id": run.id, "name": run.name}
         if state in RUN_ENDS:

@@ -64,6 +64,7 @@ def start_runs(
             *(run_id, name, "pending", where.queue, where.priority, due_at),
             *(root_id, parent_id, item_id, own_key, limits_json),
             held_by=None,
+            reopened=False,
             graph=graph,
         )
         run.expires_at = where.expires_at if where.expires_in is None else now + where.expires_in

@@ -25,6 +25,7 @@ from fractor_django.workflow.states import (
 from fractor_django.workflow.unwind import CHILDREN, Progress
 
 from .fanout import WINDOW
+from .stop import stop_runs
 
 # The children of a run that have succeeded, are undoing themselves, or have a dead undo.
 _OWING = f"""fractor_run AS child CROSS JOIN fractor_item AS item
@@ -70,6 +71,9 @@ def feed(locked: LockedRuns, run: RunRow, node: Node) -> None:
         child.undo_item_id = item_id
         if child.state == RunState.SUCCEEDED:
             child.undoing = UndoCause.PARENT
+        elif not (child.undoing or child.resuming):
+            # A child of `ctx.run_child` that is replayed runs on while nobody waits for it.
+            stop_runs(locked, [child_id], kill=False, code="cancelled")
 
 
 def follow_undos(locked: LockedRuns, child: RunRow, progress: Progress) -> None:

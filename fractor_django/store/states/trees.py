@@ -55,6 +55,7 @@ class _RunColumns:
     fair_key: str | None
     limits_json: str | None
     held_by: str | None
+    reopened: bool
 
 
 @dataclass(slots=True)
@@ -81,6 +82,8 @@ class RunRow(_RunColumns):
     expires_at: float | None = None
     #: Of a child run: whether it was stale when it last ended, as its parent has counted it.
     ended_stale: bool = False
+    #: Of a child run that is being settled: whether it waits for an ancestor's `Meta.limit`.
+    behind_ancestor: bool = False
 
     @property
     def undos(self) -> frozenset[str]:
