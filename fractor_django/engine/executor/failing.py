@@ -15,6 +15,7 @@ from fractor_django.store.states.outcomes import AFTER_COMMIT, Failed, Outcome, 
 
 from .context import JobContext
 from .snoozing import Snoozer
+from .stray_holds import warn_of_stray_hold
 
 
 class FailureHandler:
@@ -41,6 +42,8 @@ class FailureHandler:
             return Released(started=True)
         ctx.failure = result
         if not decided and (snoozed := self.snoozer.snooze(ctx.claim, result, began)):
+            if snoozed.hold:
+                warn_of_stray_hold(ctx, snoozed.hold)
             return snoozed
         result.attempt, self.last = (decided and decided.step_attempt) or ctx.attempt, result
         if decided:
