@@ -56,6 +56,14 @@ EXAMPLES = {
     "schedules": "schedules = [Cron(...)]",
 }
 
+# What belongs to an enqueue or to a limit, and looks like an option of the class.
+_MISPLACED = {
+    "debounce": "enqueue(input, unique_key=..., debounce=...)",
+    "max_delay": "enqueue(input, unique_key=..., debounce=..., max_delay=...)",
+    "unique_key": "enqueue(input, unique_key=...)",
+    "ordered": "limit = Limit(key, ordered=True)",
+}
+
 
 def meant_option(name: str) -> str | None:
     """The option of a worker that `name` is, nearly is, or is called in another library."""
@@ -76,10 +84,15 @@ def unread_options(cls: type, root: type, jobs: Iterable[object] = ()) -> Iterat
 
 def ignored_on_worker(worker: type[Worker[Any, Any]]) -> list[str]:
     """A warning, with its fix, for each option that `worker` seems to set and does not."""
+    fixes = {name: EXAMPLES[option] for name, option in unread_options(worker, Worker)}
+    for name, fix in _MISPLACED.items():
+        value = inspect.getattr_static(worker, name, None)
+        if not (value is None or hasattr(type(value), "__get__") or _is_read(worker, name)):
+            fixes[name] = fix
     warnings = [
         f"{worker.__name__}.{name} is not an option, so it has no effect. "
-        f"Write `{EXAMPLES[option]}`, or start its name with _ if it is your own."
-        for name, option in unread_options(worker, Worker)
+        f"Write `{fix}`, or start its name with _ if it is your own."
+        for name, fix in fixes.items()
     ]
     if takes_batches(worker) and worker.batch is None:
         warnings.append(
