@@ -200,6 +200,8 @@ TABLES = [
                 "fractor_schedule_next", "next_at", Q(("paused", False), ("retry_at", None))
             ),
             partial_index("fractor_schedule_retry", "retry_at", Q(("retry_at__isnull", False))),
+            partial_index("fractor_schedule_item", "last_item", Q(("last_item__isnull", False))),
+            partial_index("fractor_schedule_run", "last_run", Q(("last_run__isnull", False))),
             partial_index(
                 "fractor_schedule_declared", "declared_key", Q(("declared_key__isnull", False))
             ),

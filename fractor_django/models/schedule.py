@@ -56,7 +56,7 @@ class Schedule(EngineModel):
     next_at = InstantField()
     # When to look again at a slot that is due, but has to wait for the last work or has failed.
     retry_at = InstantField(null=True)
-    #: Why the slot that is due could not fire.
+    #: Why the slot that is due could not fire, or the last one's input could not be loaded.
     error = models.TextField(null=True)
     #: The last slot that started work.
     last_slot = InstantField(null=True)
@@ -76,6 +76,8 @@ class Schedule(EngineModel):
             partial_index("fractor_schedule_next", "next_at", Q(paused=False, retry_at=None)),
             partial_index("fractor_schedule_retry", "retry_at", Q(retry_at__isnull=False)),
             partial_index("fractor_schedule_failing", "name", FAILING),
+            partial_index("fractor_schedule_item", "last_item", Q(last_item__isnull=False)),
+            partial_index("fractor_schedule_run", "last_run", Q(last_run__isnull=False)),
             partial_index(
                 "fractor_schedule_declared", "declared_key", Q(declared_key__isnull=False)
             ),

@@ -1,7 +1,11 @@
 """Turns the error of an attempt into its outcome, and logs it."""
 
 import logging
+from contextlib import suppress
 from typing import Any
+
+from django.core.exceptions import ObjectDoesNotExist
+from django.db import Error
 
 from fractor_django.core.attempts.runner import raised
 from fractor_django.core.exceptions import UnknownField
@@ -10,7 +14,9 @@ from fractor_django.core.result import WorkResult
 from fractor_django.core.text import printable
 from fractor_django.engine.retry_decision import decide_retry, describe, is_split, split
 from fractor_django.middleware.tracing.active import failure_logger
+from fractor_django.store.backends.connect import database
 from fractor_django.store.items.attempts import Superseded
+from fractor_django.store.schedules.firing import START_SLOT, note_error
 from fractor_django.store.states.outcomes import AFTER_COMMIT, Failed, Outcome, Released
 
 from .context import JobContext
@@ -56,6 +62,8 @@ class FailureHandler:
         if ctx.is_shared and is_split(ctx.spec, failed, result):
             self.last = None
             return split(ctx.claims, failed)
+        if isinstance(result.error, ObjectDoesNotExist) and (not began or ctx.name == START_SLOT):
+            _tell_schedule(ctx, failed)
         expected = failed.tolerated or not result.raised
         failure_logger().log(
             logging.INFO if expected else logging.ERROR if failed.wait is None else logging.WARNING,
@@ -74,3 +82,11 @@ class FailureHandler:
             *(ctx.claim.name, ctx.claim.id, culprit, printable(result.error_message or "")),
         )
         return Failed(describe(result), AFTER_COMMIT)
+
+
+def _tell_schedule(ctx: JobContext, failed: Failed) -> None:
+    """A supervisor fires a schedule without loading its input, so it cannot see a deleted row."""
+    error = f"Its input could not be loaded. {failed.report.message}"
+    # The dead letter says the same, and must be recorded whatever becomes of this.
+    with suppress(Error):
+        note_error(database(), ctx.claim.id, ctx.claim.run_id, error)

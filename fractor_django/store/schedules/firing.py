@@ -7,6 +7,8 @@ from operator import attrgetter
 from fractor_django.store.backends.database import Database, unlocked_page
 from fractor_django.store.columns import column_kinds, select_list, table_of
 
+#: The stored name of the worker that starts a slot in a child process.
+START_SLOT = "fractor_django.StartSlot"
 # Each condition matches a partial index.
 _WAITING_FOR = {
     "next_at": "NOT paused AND retry_at IS NULL",
@@ -101,6 +103,16 @@ def unfinished_since(db: Database, rows: list[ScheduleRow]) -> dict[int, float]:
             sql = f"SELECT id, created_at FROM {table} WHERE id {{in_ids}} AND finished_at IS NULL"
             since |= {owners[work]: created for work, created in db.rows(sql, list(owners))}
     return since
+
+
+def note_error(db: Database, item_id: int, run_id: int | None, error: str) -> None:
+    """Give an error to the schedule whose last work this item is or belongs to, if there is one."""
+    column = "last_run_id" if run_id else "last_item_id"
+    # Most work has no schedule, and a read takes no lock.
+    if found := db.value(f"SELECT id FROM fractor_schedule WHERE {column} = ?", run_id or item_id):
+        row = unlocked_page("fractor_schedule", "id = ?")
+        with db.transaction():
+            db.execute(f"UPDATE fractor_schedule SET error = ? WHERE {row}", error, found, 1)
 
 
 def retry_failed(db: Database) -> None:
