@@ -22,6 +22,7 @@ from fractor_django.store.runs.debounce import release_successors
 from fractor_django.store.states.outcomes import Completion
 
 from .dispatcher import Dispatcher
+from .error_log import RETRY_SECONDS, is_outage
 from .mailbox import Mailbox
 from .maintenance import bound_dead_letters, heartbeat_thread, maintenance_thread, vacuum_thread
 from .pool_runner import PoolRunner
@@ -98,8 +99,7 @@ class DurableSupervisor:
             _require_autocommit()
             # The children start while the database is being asked.
             self._loop.turn(0)
-            self._registration.arrive()
-            database().connection.close()
+            self._arrive()
             for thread in (*threads, self._dispatching):
                 thread.start()
             with collecting_seldom():
@@ -130,6 +130,20 @@ class DurableSupervisor:
     def _in_grace(self) -> bool:
         busy = any(runner.pool.load() for runner in self._runners)
         return busy and monotonic() < (self._deadline or inf)
+
+    def _arrive(self) -> None:
+        """Register. A supervisor that runs until it is stopped waits for a server that has gone."""
+        db = database()
+        while True:
+            try:
+                return self._registration.arrive()
+            except Exception as error:
+                if self._is_done or self.stopped or not (db.shared and is_outage(error)):
+                    raise
+                logger.error("Waiting for the database: %s", error)
+            finally:
+                db.connection.close()
+            self._loop.turn(RETRY_SECONDS)
 
     def _turn(self) -> None:
         mailbox, runners = self._mailbox, self._runners

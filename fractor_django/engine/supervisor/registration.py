@@ -46,9 +46,11 @@ class Registration:
         self._signed_out = False
 
     def arrive(self) -> None:
-        self._lock = _take_lock()
+        """It may be called again after an outage."""
+        self._lock = self._lock or _take_lock()
         self._lock_path = self._lock.lock_file if self._lock else ""
-        self._register()
+        if not self.claimant.id:
+            self._register()
         if not database().shared:
             self._pulse = Pulse(self._lock_path, config().lease / 6)
             self._pulse.start()

@@ -29,7 +29,7 @@ class Fleet:
 
     def kill_supervisor(self):
         number = self._dice.randrange(3)
-        assert not self.violations()
+        assert not (found := self.violations()), found
         self._workers[number].process.kill()
         self._workers[number].process.wait()
         self._workers[number] = self._worker(number)
