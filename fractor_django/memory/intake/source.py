@@ -47,7 +47,8 @@ class Source:
                 return 0
             buffered -= len(runner.delayed)
             if buffered <= (demand := runner.demand()) + self._ahead // 2:
-                wanted = max(wanted, demand + self._ahead - buffered)
+                # With none read, the items behind would take all the demand before the next look.
+                wanted = max(wanted, demand + self._ahead - buffered, int(overtaken))
         return wanted
 
     def read(self, wanted: int) -> None:
