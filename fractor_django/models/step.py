@@ -163,6 +163,10 @@ class HasSteps(TakesEvents):
         """`waiting_step` in words, such as "event 'approval'"."""
         return str(step) if (step := self.waiting_step) else None
 
+    async def awaiting_step(self) -> Step | None:
+        """`waiting_step`, for async code."""
+        return await call_blocking(lambda: self.waiting_step)
+
     async def awaiting_for(self) -> str | None:
         """`waiting_for`, for async code."""
         return await call_blocking(lambda: self.waiting_for)

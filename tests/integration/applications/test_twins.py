@@ -37,7 +37,7 @@ CLASSES = [
 #: These make no query, give a lazy queryset, or are the user's to write.
 NOT_BLOCKING = {
     *("finished", "progress", "graph", "db", "dead", "jobs", "children", "WorkItem.failures"),
-    "in_doubt",
+    *("in_doubt", "undos", "steps", "events", "waiting_for_event", "from_db"),
     "for_tenant",
     *("error_class", "error_message", "error_context"),
     *("workflows", "to_mermaid", "to_dot", "using", "aitems"),

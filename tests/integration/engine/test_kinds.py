@@ -14,7 +14,8 @@ from tests.sample.workers.basic import Double
 pytestmark = pytest.mark.any_database
 
 
-@pytest.mark.parametrize("kind", Kind)
+# An item that stands for the undos of a child run only waits, and is never claimed.
+@pytest.mark.parametrize("kind", sorted(set(Kind) - {Kind.UNDO_CHILD}))
 def test_each_kind_is_described_and_can_be_called(kind):
     calls = for_kind(registry.specs["sample.Double"], kind).calls
     assert calls is not Calls.UNKNOWN and calls in PREPARE

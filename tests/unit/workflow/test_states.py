@@ -29,7 +29,9 @@ def test_the_manual_lists_each_reason_to_be_blocked():
 
 
 def files_with(pattern):
-    return [path.name for path in PACKAGE.rglob("*.py") if re.search(pattern, path.read_text())]
+    # A migration is frozen, so it cannot use the table.
+    paths = [path for path in PACKAGE.rglob("*.py") if path.parent.name != "migrations"]
+    return [path.name for path in paths if re.search(pattern, path.read_text())]
 
 
 def test_one_file_inserts_items_and_no_statement_sets_their_state_by_hand():
