@@ -110,6 +110,14 @@ INDEXES = [
     AddIndex(
         "workitem",
         partial_index(
+            "fractor_item_retrying",
+            "id",
+            Q(("claim__gt", 0), ("snoozed_for__isnull", True), ("state", "scheduled")),
+        ),
+    ),
+    AddIndex(
+        "workitem",
+        partial_index(
             "fractor_item_blocked",
             "job blocked_for",
             Q(

@@ -43,6 +43,7 @@ _READY = Q(state="ready")
 _WITH_FAIR_KEY = _READY & Q(fair_key__isnull=False) & Q(claim__gte=0)
 _HAS_PLACE = Q(order_key__isnull=False) & ~Q(state="succeeded") & ~Q(state="cancelled")
 _SNOOZED = Q(state="scheduled", snoozed_for__isnull=False)
+_RETRYING = Q(state="scheduled", snoozed_for__isnull=True, claim__gt=0)
 
 
 def _counter(**options: Any) -> Any:
@@ -177,6 +178,7 @@ class WorkItem(EngineModel, HasSteps, Generic[ResultT]):
             partial_index("fractor_item_dead_by_id", "id", DEAD_BY_ID),
             partial_index("fractor_item_expiring", "expires_at", Q(expires_at__isnull=False)),
             partial_index("fractor_item_snoozed", "snoozed_for snoozed_at", _SNOOZED),
+            partial_index("fractor_item_retrying", "id", _RETRYING),
             partial_index("fractor_item_of_job", "job state position", Q(job__isnull=False)),
             partial_index("fractor_item_in_line", "job state position", _FOR_TURN),
             partial_index("fractor_item_parked", "job state", _FOR_LIMIT_OR_CHILD),

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from fractor_django.models import blocked
+from fractor_django.workflow.states import SnoozeReason
 
 from .backends.database import Database, unlocked_page
 from .columns import select_list
@@ -23,6 +24,18 @@ from .states.transitions import claim_where
 
 PAGE = 2000
 _CLAIMS = f"SELECT {CLAIM_COLUMNS} FROM fractor_item AS item WHERE state = 'running'"
+# The waiting work that `has_work` counts, each by an index and an order that reach no sleeper.
+_SOON = (
+    # Work that waits for an item before it counts only as that one does.
+    ("held", "line", f"{blocked.FOR_LIMIT} AND line > 0"),
+    ("scheduled", "due_at", "state = 'scheduled' AND due_at <= {now}"),
+    ("retrying", "id", "state = 'scheduled' AND snoozed_for IS NULL AND claim > 0"),
+    *(
+        ("snoozed", "snoozed_at", f"state = 'scheduled' AND snoozed_for = '{reason}'")
+        for reason in SnoozeReason
+        if reason not in ("deploy", "migration", "sleep", "event")
+    ),
+)
 
 
 class Peer(NamedTuple):
@@ -128,27 +141,24 @@ def instructions(db: Database, supervisor_id: int) -> Instructions:
 def has_work(db: Database, claimant: Claimant, queues: Collection[str] | None) -> bool:
     """Whether anything on these unpaused queues is ready, running, limited or waiting to retry."""
     scope, parameters = claimant.scope()
+    scope += " AND queue NOT IN (SELECT name FROM fractor_queue WHERE paused)"
+    by_queue = unindexed = scope
     if queues is not None:
-        scope += " AND queue {in_texts}"
+        by_queue += " AND queue {in_texts}"
+        unindexed += " AND queue || '' {in_texts}"
         parameters.append(list(queues))
     conditions = (
         "state = 'ready' AND (expires_at IS NULL OR expires_at > {now} OR run_id IS NOT NULL)",
         "state = 'running'",
-        # Work that waits for an item before it counts only as that one does.
-        f"{blocked.FOR_LIMIT} AND line > 0",
-        """state = 'scheduled' AND (due_at <= {now} OR snoozed_for = 'batch'
-               OR (claim > 0 AND coalesce(snoozed_for, '')
-                   NOT IN ('deploy', 'migration', 'sleep', 'event')))""",
     )
     # One statement, so that work which moves between these states is not missed.
-    tests = (
-        f"""EXISTS (SELECT 1 FROM fractor_item WHERE {condition}{scope}
-                    AND queue NOT IN (SELECT name FROM fractor_queue WHERE paused))"""
-        for condition in conditions
-    )
-    return bool(
-        db.value(f"SELECT {' OR '.join(tests)} OR {KEY_IS_DUE}", *parameters * len(conditions))
-    )
+    tests = [f"EXISTS (SELECT 1 FROM fractor_item WHERE {each}{by_queue})" for each in conditions]
+    tests += [
+        f"""(SELECT id FROM fractor_item {{index: fractor_item_{index}}}
+             WHERE {condition}{unindexed} ORDER BY {order} LIMIT 1) IS NOT NULL"""
+        for index, order, condition in _SOON
+    ]
+    return bool(db.value(f"SELECT {' OR '.join(tests)} OR {KEY_IS_DUE}", *parameters * len(tests)))
 
 
 def known_names(db: Database) -> set[str]:
