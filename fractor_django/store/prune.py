@@ -3,9 +3,10 @@
 A run that is kept for letters which did not fail it is marked as pruned, and loses its other items.
 """
 
+from bisect import insort
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from .backends.connect import database, transact
 from .backends.database import Database, unlocked_page
@@ -32,17 +33,43 @@ _NEEDED = "state NOT IN ('succeeded', 'cancelled')"
 _NEEDS_THE_OUTPUTS = f"{_NEEDED} AND (state <> 'dead' OR kind = 'hook')"
 
 
-def prune(keep_seconds: float) -> Iterator[int]:
-    """Yield after each page, with how many runs or work items it deleted."""
-    cutoff = database().now() - keep_seconds
+class Resting(NamedTuple):
+    """A page of old rows, all of which finish later than `until`, if they ever do."""
+
+    table: str
+    after: int
+    last: int
+    until: float
+
+
+def prune(keep_seconds: float, resting: list[Resting] | None = None) -> Iterator[int]:
+    """Yield after each page, with how many runs or work items it deleted.
+
+    A caller that keeps `resting` between rounds reads work that sleeps once in `keep_seconds`.
+    """
+    now = database().now()
+    cutoff, resting = now - keep_seconds, [] if resting is None else resting
+    resting[:] = sorted(page for page in resting if page.until >= cutoff)
     for table, delete in (("fractor_run", _prune_runs), ("fractor_item", _prune_items)):
         # Ids rise with time, so no index on finishing times has to be paid for at each record.
         after = 0
-        while last := _end_of_old_page(table, after, cutoff):
-            # Work that sleeps for long stays on these pages, and costs them no transaction.
-            sql = f"SELECT id FROM {table} WHERE id > ? AND id <= ? AND finished_at < ? ORDER BY id"
-            ids, after = database().column(sql, after, last, cutoff), last
+        while last := _end_of_old_page(table, after := _skip(resting, table, after), cutoff):
+            sql = f"SELECT id, finished_at FROM {table} WHERE id > ? AND id <= ? ORDER BY id"
+            rows = database().rows(sql, after, last)
+            ends = {row_id: end for row_id, end in rows if end is not None}
+            ids = [row_id for row_id, end in ends.items() if end < cutoff]
+            if not ids and len(rows) == PAGE:
+                insort(resting, Resting(table, after, last, min([now, *ends.values()])))
+            after = last
             yield transact(partial(delete, ids=ids, cutoff=cutoff)) if ids else 0
+
+
+def _skip(resting: list[Resting], table: str, after: int) -> int:
+    """The id after which the next page begins. `resting` is sorted."""
+    for page in resting:
+        if page.table == table and page.after <= after < page.last:
+            after = page.last
+    return after
 
 
 def prune_limits(db: Database) -> int:

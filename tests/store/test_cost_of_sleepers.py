@@ -1,8 +1,12 @@
 """Neither a burst's question for more work nor pruning reads the items that sleep or wait."""
 
+from datetime import timedelta
+
 import pytest
+from django.utils import timezone
 
 from fractor_django.models import WorkItem
+from fractor_django.store import prune
 from fractor_django.store.backends.connect import database
 from fractor_django.store.supervisors import has_work
 from tests.sample.workflows.programs import follow
@@ -36,3 +40,18 @@ def test_asking_for_work_reads_no_sleeper(stepper, queues):
         one.update(snoozed_for=reason)
         assert has_work(database(), claimant, queues) == (reason not in ("deploy", "migration"))
         assert not has_work(database(), claimant, ["other"])
+
+
+def test_pruning_reads_sleepers_again_only_once_one_could_be_old_enough(stepper, monkeypatch):
+    monkeypatch.setattr(prune, "PAGE", 3)
+    add_sleepers(stepper, 4)
+    done = follow.enqueue("a", [])
+    stepper.drain()
+    long_ago, resting = timezone.now() - timedelta(days=2), []
+    WorkItem.objects.update(created_at=long_ago)
+    WorkItem.objects.filter(pk=done.pk).update(finished_at=long_ago)
+    assert list(prune.prune(3600, resting)) == [0, 0, 0, 0, 1]
+    assert WorkItem.objects.first().cancel()
+    assert list(prune.prune(3600, resting)) == []
+    # As if the time to keep it had passed.
+    assert sum(prune.prune(-60, resting)) == 1

@@ -149,10 +149,11 @@ class _Pruning:
 
     def __init__(self, keep_seconds: float) -> None:
         self._keep_seconds = keep_seconds
-        self._pages = prune.prune(keep_seconds)
+        self._resting: list[prune.Resting] = []
+        self._pages = prune.prune(keep_seconds, self._resting)
 
     def __call__(self) -> bool:
         if next(self._pages, None) is not None:
             return True
-        self._pages = prune.prune(self._keep_seconds)
+        self._pages = prune.prune(self._keep_seconds, self._resting)
         return False
