@@ -95,13 +95,13 @@ class Assigner:
             size = min(size, self._max_items - child.tasks_sent)
         take = backlog.popleft
         chunk += [take() for _ in range(size - 1 if self.uniform else self._alike(first, size - 1))]
-        data = wire.encode([task.payload for task in chunk])
-        self._task_bytes = len(data) // len(chunk)
-        while len(chunk) > 1 and len(data) > 2 * _CHUNK_BYTES:
-            fitting = max(1, len(chunk) * _CHUNK_BYTES // len(data))
+        data = wire.Encoded([task.payload for task in chunk])
+        self._task_bytes = data.size // len(chunk)
+        while len(chunk) > 1 and data.size > 2 * _CHUNK_BYTES:
+            fitting = max(1, len(chunk) * _CHUNK_BYTES // data.size)
             backlog.extendleft(reversed(chunk[fitting:]))
             del chunk[fitting:]
-            data = wire.encode([task.payload for task in chunk])
+            data = wire.Encoded([task.payload for task in chunk])
         (child.slots[0] if first.alone else slot).send(chunk, data)
         child.tasks_sent += len(chunk)
         if self._max_items and child.tasks_sent >= self._max_items:

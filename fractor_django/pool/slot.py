@@ -67,7 +67,7 @@ class Slot:
         capacity = fcntl.fcntl(self.results, fcntl.F_GETPIPE_SZ) if linux else select.PIPE_BUF
         self._half_pipe = capacity // 2
 
-    def send(self, chunk: list[Task], data: bytes) -> None:
+    def send(self, chunk: list[Task], data: wire.Encoded) -> None:
         """Send a chunk of tasks, whose payloads are encoded in `data`."""
         release = self._tickets.release
         for _ in chunk:
@@ -77,11 +77,11 @@ class Slot:
         self.tasks.extend(chunk)
         self.open_chunks += 1
         self.group = chunk[0].group
-        if len(data) > _LARGE_PIPE and sys.platform == "linux":
+        if data.size > _LARGE_PIPE and sys.platform == "linux":
             # Each pipeful costs a turn of the loop. A user's pipes have a quota, so few grow.
             with suppress(OSError):
                 fcntl.fcntl(self.inbox, fcntl.F_SETPIPE_SZ, _LARGE_PIPE)
-        self.unsent += wire.frame(data)
+        self.unsent += data.framed()
         self.flush()
 
     def flush(self) -> None:
@@ -162,5 +162,5 @@ class Slot:
 
     def post(self, message: Any) -> None:
         """Send a message that is no chunk. `None` ends the slot."""
-        self.unsent += wire.frame(wire.encode(message))
+        self.unsent += wire.Encoded(message).framed()
         self.flush()

@@ -15,7 +15,7 @@ from fractor_django.core.result import WorkResult
 class Task(msgspec.Struct, kw_only=True, eq=False, gc=False):
     """One item in the pool.
 
-    `payload` and `outcome` cross the pipe, so they hold only what `marshal` takes. Tasks of one
+    `payload` and `outcome` cross the pipe, so they hold only values of built-in types. Tasks of one
     `pace_key` take about as long as each other.
     """
 

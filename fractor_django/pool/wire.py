@@ -6,9 +6,11 @@ boundary, as in MIME: the pool can then split a thousand results with one call.
 
 import marshal
 import os
+import pickle
 import select
 import struct
 from collections.abc import Iterator
+from io import BufferedReader, RawIOBase
 from typing import Any
 
 # The kinds of message from the child. Each message is (kind, time, duration, body).
@@ -30,27 +32,45 @@ VERSION = 2
 _LENGTH = struct.Struct("<Q")
 
 
-def encode(message: Any) -> bytes:
-    return marshal.dumps(message, VERSION)
+class Encoded:
+    """A message to the child, in pieces. Large bytes in it are a piece, and are never copied."""
 
+    def __init__(self, message: Any) -> None:
+        self._pieces: list[memoryview] = []
+        self.size = 0
+        pickler = pickle.Pickler(self, pickle.HIGHEST_PROTOCOL)
+        # A message has no cycles, so it needs no table of repeated objects.
+        pickler.fast = True
+        pickler.dump(message)
 
-def frame(data: bytes) -> list[memoryview]:
-    """The pieces to write for an encoded message. They are not joined, as it may be large."""
-    return [memoryview(_LENGTH.pack(len(data))), memoryview(data)]
+    def write(self, piece: bytes) -> None:
+        self._pieces.append(memoryview(piece))
+        self.size += len(piece)
+
+    def framed(self) -> list[memoryview]:
+        return [memoryview(_LENGTH.pack(self.size)), *self._pieces]
 
 
 def receive(inbox: int) -> Any:
     """The next message to the child; `None` when there will be no more."""
-    header = _read(inbox, _LENGTH.size)
-    return marshal.loads(_read(inbox, _LENGTH.unpack(header)[0])) if header else None
+    if not (header := _Next(inbox, _LENGTH.size).readall()):
+        return None
+    return pickle.load(BufferedReader(_Next(inbox, *_LENGTH.unpack(header))))
 
 
-def _read(descriptor: int, size: int) -> memoryview:
-    """Read `size` bytes without buffering, so that `poll` can tell whether more are waiting."""
-    buffer, filled = memoryview(bytearray(size)), 0
-    while filled < size and (count := os.readv(descriptor, [buffer[filled:]])):
-        filled += count
-    return buffer[:filled]
+class _Next(RawIOBase):
+    """The next `size` bytes of a pipe. It reads no further, so `poll` can tell if more wait."""
+
+    def __init__(self, descriptor: int, size: int) -> None:
+        self._descriptor, self._left = descriptor, size
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        count = self._left and os.readv(self._descriptor, [memoryview(buffer)[: self._left]])
+        self._left -= count
+        return count
 
 
 def take_messages(buffer: bytearray, boundary: bytes, searched: int) -> Iterator[Any]:

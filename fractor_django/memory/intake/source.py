@@ -1,6 +1,5 @@
 """Reads an iterable of work a little ahead of the pools."""
 
-import sys
 from collections.abc import Iterator
 from itertools import chain, islice
 from time import monotonic
@@ -9,7 +8,7 @@ from typing import Any
 from fractor_django.core.work import Priority, Work
 from fractor_django.memory.runtime.item import UNPACKED, Item
 from fractor_django.memory.runtime.pool_runner import PILE_LIMIT
-from fractor_django.memory.runtime.serialization import SCALARS
+from fractor_django.memory.runtime.serialization import SCALARS, packed_size
 
 from .routing import Routes
 
@@ -79,7 +78,7 @@ class Source:
                     raise
                 if runner.pack(item):
                     runner.waiting.add(item)
-                    size += sys.getsizeof(item.payload)
+                    size += packed_size(item.payload)
                 if now > deadline or size > _AHEAD_BYTES:
                     break
             else:

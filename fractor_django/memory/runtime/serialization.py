@@ -5,6 +5,7 @@ goes as it is, which is faster. An outcome is the worker's value or a `Failure`.
 """
 
 import pickle
+import sys
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -54,13 +55,20 @@ def pack_work(work: Work[Any]) -> Any:
     if type(work) is not Work or work.priority is not Priority.NORMAL or work.timeout is not None:
         return pickle.dumps(work, _PROTOCOL)
     input = work.input
+    if type(input) is bytes:
+        # The tuple tells them from a pickle, which would be a copy.
+        return (input,)
     return input if type(input) in SCALARS else pickle.dumps((input,), _PROTOCOL)
 
 
+def packed_size(payload: Any) -> int:
+    return sys.getsizeof(payload[0] if type(payload) is tuple else payload)
+
+
 def unpack_work(payload: Any) -> Work[Any]:
-    if type(payload) is not bytes:
+    if type(payload) in SCALARS:
         return Work(payload)
-    work = pickle.loads(payload)
+    work = pickle.loads(payload) if type(payload) is bytes else payload
     return Work(work[0]) if type(work) is tuple else work
 
 

@@ -2,6 +2,7 @@ import gc
 import itertools
 import multiprocessing
 import os
+import pickle
 import signal
 import threading
 from pathlib import Path
@@ -117,6 +118,21 @@ def test_large_inputs_are_not_read_far_ahead():
     made = itertools.count()
     supervisor = supervising(Do, processes=1)
     supervisor.add_work_items(do("steps", ("echo", bytes(8 << 20)), ("occupy", 0.02)) for _ in made)
+    assert len(list(itertools.islice(supervisor.stream(), 3))) == 3
+    assert next(made) < 20
+
+
+def test_bytes_arrive_whole_and_are_never_taken_for_a_pickle():
+    inputs = [b"", pickle.dumps((1,)), (b"a",), os.urandom(3 << 20), bytearray(b"b"), "é" * 99_999]
+    results = supervising(Echo, map(Work, inputs)).run().results
+    assert [(type(r.result.input), r.result.input) for r in results] == [
+        (type(each), each) for each in inputs
+    ]
+
+
+def test_large_bytes_are_not_read_far_ahead():
+    made = itertools.count()
+    supervisor = supervising(Echo, (Work(bytes(8 << 20)) for _ in made), 1)
     assert len(list(itertools.islice(supervisor.stream(), 3))) == 3
     assert next(made) < 20
 
