@@ -79,10 +79,10 @@ def _descents(account, numbers):
 
 
 def limits():
-    for worker, most in [("ChaosTurnstile", 1), ("ChaosGathered", 2)]:
+    for worker in ("ChaosTurnstile", "ChaosGathered"):
         # The items of a batch share one span.
         texts = set(succeeded(worker).values_list("result_json", flat=True))
-        if most_at_once(map(json.loads, texts)) > most:
+        if most_at_once(map(json.loads, texts)) > 1:
             yield f"limit: {worker} passed its concurrency"
     starts = sorted(succeeded("ChaosMetered").values_list("started_at", flat=True))
     # A supervisor that freezes within a claim stamps one more window's worth too early.

@@ -91,14 +91,14 @@ class ChaosInOrderAtOnce(Worker[Line, None]):
 
 class ChaosGathered(Worker[Line, list[float]]):
     batch, atomic, retry = Batch(size=8, wait=0.02), True, STUBBORN
-    limit = Limit("chaos desk", concurrency=2)
+    limit = [Limit("chaos desk", concurrency=2), Limit("chaos gathered", concurrency=1)]
     fair_by = lambda line: line[1] % 3  # noqa: E731
 
     def process_batch(self, works: list[Work[Line]]):
         lines = [work.input for work in works]
         Entry.objects.bulk_create(Entry(account=name, number=number) for name, number in lines)
         stumble(dead=0.1)
-        span = _span(0.003)
+        span = _span(0.02)
         return [WorkResult(error="refused") if random.random() < 0.03 else span for _ in works]
 
 
