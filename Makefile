@@ -20,7 +20,7 @@ demo: $(VENV)/.demo
 	$(BIN)/python manage.py import_customers project/customers/samples/*.csv
 
 serve: $(VENV)/.demo
-	$(BIN)/python manage.py serve --port $(PORT)
+	$(BIN)/python manage.py serve --settings=project.showcase.settings --port $(PORT)
 
 test: $(VENV)/.test
 	$(BIN)/pytest $(QUICK) $(ARGS)

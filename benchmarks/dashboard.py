@@ -11,6 +11,7 @@ from statistics import median
 from time import perf_counter
 from unittest import mock
 
+from .dashboard_features import add_features
 from .dashboard_history import fill
 from .stores import KINDS, Store, scratch_store
 
@@ -48,6 +49,25 @@ PAGES = (
             "workitem/?run={run}",
             "workitem/?run={run}&state=succeeded&q=nowhere",
             "workitem/{middle}/",
+            "workitem/{program}/",
+            "workitem/?job={batched}",
+            "workitem/?job={batched}&q=nowhere",
+            "workitem/{batch}/",
+            "workitem/{batch}/?q=buyer999",
+            "waitingitem/",
+            "waitingitem/?q=nowhere",
+            "waitingitem/?queue=nowhere",
+            "waitingitem/{program}/",
+            "schedule/",
+            "schedule/?q=nowhere",
+            "schedule/?name=digest+9",
+            "schedule/?state=failing",
+            "schedule/?state=paused",
+            "schedule/1/",
+            "limitkey/",
+            "limitkey/?q=nowhere",
+            "limitkey/?q=tenant+9",
+            "limitkey/?cursor=475&tenants=475",
         )
     ),
     "/fractor/health/",
@@ -103,13 +123,18 @@ def _measure(store: Store, items: int, rounds: int) -> dict[str, tuple[float, fl
 
     call_command("migrate", verbosity=0)
     ids = fill(items)
+    ids |= add_features(items)
+    # What autovacuum, or the last close of a SQLite file, would have done by now.
+    shared = connection.vendor == "postgresql"
+    connection.cursor().execute("VACUUM ANALYZE" if shared else "PRAGMA wal_checkpoint(TRUNCATE)")
     client = Client(SERVER_NAME="localhost")
     client.force_login(User.objects.create_superuser("bench"))
 
     def request(url: str) -> float:
         began = perf_counter()
         status = client.get(url).status_code
-        if status != 200:
+        # The history has dead letters that hold keys, and schedules that cannot fire.
+        if status != (503 if url.endswith("health/") else 200):
             raise RuntimeError(f"{url} answered {status}.")
         return (perf_counter() - began) * 1000
 

@@ -6,7 +6,7 @@ run of forty jobs. There are 20 names, 5 queues, 200 error groups and 30 days of
 
 from typing import Any
 
-_NUMBERS = "WITH RECURSIVE s (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM s WHERE n < {})"
+NUMBERS = "WITH RECURSIVE s (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM s WHERE n < {})"
 _GROUPS, _NAMES = 200, 20
 
 
@@ -35,20 +35,18 @@ def fill(items: int) -> dict[str, int]:
         *_figures(now),
         f"""INSERT INTO fractor_run (name, state, queue, priority, created_at, due_at, started_at,
                 finished_at, graph_json, arguments_json)
-            {_NUMBERS.format(items // 40)}
+            {NUMBERS.format(items // 40)}
             SELECT 'bench.Forty', CASE WHEN n % 50 = 0 THEN 'failed' ELSE 'succeeded' END,
                 'default', 2, {now}, {now}, {now}, {now} + n % 9, '{{"nodes": []}}', '{{}}'
             FROM s""",
         f"""INSERT INTO fractor_supervisor (host, pid, lock_file, lease, started_at, heartbeat_at,
                 pools_json, names_json)
-            {_NUMBERS.format(2)}
+            {NUMBERS.format(2)}
             SELECT 'host', n, '', 86400, {now}, {now}, '[{{"processes": 4}}]', '[]' FROM s""",
     ]
     with connection.cursor() as cursor:
         for statement in statements:
             cursor.execute(statement)
-        # What autovacuum, or the last close of a SQLite file, would have done by now.
-        cursor.execute("VACUUM ANALYZE" if database().shared else "PRAGMA wal_checkpoint(TRUNCATE)")
     return {"run": run.pk, "letter": DeadLetter.objects.latest("id").pk, "middle": items // 2}
 
 
@@ -61,7 +59,7 @@ def _work(items: int, run: int, first_job: int, now: int) -> list[str]:
         f"""INSERT INTO fractor_item (id, name, queue, priority, state, run_id, job_id, position,
                 created_at, due_at, finished_at, supervisor_id, error_category, last_failure_id,
                 input_json)
-            {_NUMBERS.format(items)}
+            {NUMBERS.format(items)}
             SELECT n, 'bench.Job' || (n / 16 % {_NAMES}), 'queue' || (n / 16 % 5), 2,
                 CASE WHEN {dead} THEN 'dead' WHEN n <= {done} THEN 'succeeded'
                      WHEN n <= {done + 200} THEN 'running' WHEN n % 8 = 0 THEN 'scheduled'
@@ -77,7 +75,7 @@ def _work(items: int, run: int, first_job: int, now: int) -> list[str]:
         f"""INSERT INTO fractor_failure (id, item_id, name, queue, attempt, created_at, duration,
                 error_category, error_severity, error_class, fingerprint, place, verdict,
                 error_message, context_json, traceback)
-            {_NUMBERS.format(done // 8)}
+            {NUMBERS.format(done // 8)}
             SELECT n, (n + 1) / 2 * 16, 'bench.Job' || ((n + 1) / 2 % {_NAMES}), 'queue0',
                 2 - n % 2, {now} - {done // 8} + n, 0.1, 'network', 'error', 'ConnectionError',
                 CASE WHEN n = 1 THEN 'rare' ELSE 'group' || ((n + 1) / 2 % {_GROUPS}) END,
@@ -103,12 +101,12 @@ def _figures(now: int) -> list[str]:
             statements += [
                 f"""INSERT INTO fractor_attempt_figure
                         (start, span, supervisor_id, name, queue, bucket, succeeded, failed)
-                    {_NUMBERS.format(periods * _NAMES * buckets)}
+                    {NUMBERS.format(periods * _NAMES * buckets)}
                     SELECT {start}, {span}, {writer}, 'bench.Job' || ({kind} % {_NAMES}),
                         'queue' || ({kind} % 5), 40 + {kind} / {_NAMES}, 10, 1 FROM s ORDER BY 1""",
                 f"""INSERT INTO fractor_failure_figure (start, span, supervisor_id, name, queue,
                         fingerprint, error_category, error_severity, error_code, failed)
-                    {_NUMBERS.format(periods * (_GROUPS if span > 60 else _GROUPS // 4))}
+                    {NUMBERS.format(periods * (_GROUPS if span > 60 else _GROUPS // 4))}
                     SELECT {start}, {span}, {writer}, 'bench.Job' || ({kind} % {_NAMES}), 'queue0',
                         'group' || {kind}, 'network', 'error', '', 3 FROM s ORDER BY 1""",
             ]

@@ -10,11 +10,11 @@ from fractor_django.store.backends.connect import database, transact
 from fractor_django.store.limits import breakers
 from fractor_django.store.limits.order import MOST_COUNTED
 
-from . import browsing
 from .filters import KeyFilter
 from .section import OPERATE, Route, Section
 
-BREAKERS = STALLS = 20
+KEYS = 25
+BREAKERS = STALLS = 10
 
 
 class LimitSection(Section):
@@ -25,23 +25,29 @@ class LimitSection(Section):
     def changelist(self, request: HttpRequest) -> HttpResponse:
         db, form = database(), KeyFilter(request.GET)
         given = form.cleaned_data if form.is_valid() else {}
-        text, size = given.get("q", ""), browsing.PAGE
+        text = given.get("q", "")
         tripped, stalls = breakers.tripped(db, BREAKERS + 1), stalls_of(db, STALLS + 1)
         secrets = secrets_of_items([stall.item_id for stall in stalls])
+        limits = keys.limit_page(text, given.get("cursor") or 0, KEYS)
+        # A key that is in both lists is read once, so that the two cannot disagree.
+        listed = {row.handle: row for row in limits.rows}
+        others = [key for key in tripped[:BREAKERS] if keys.handle_of(key) not in listed]
+        listed |= {row.handle: row for row in keys.limit_rows(others)}
+        rows = [listed[keys.handle_of(key)] for key in tripped[:BREAKERS]]
         return self.page(
             request,
             "limits",
             _("Limits and tenants"),
             filter=form,
-            breakers=keys.limit_rows(tripped[:BREAKERS]),
+            breakers=[row for row in rows if row.tripped],
             more_breakers=len(tripped) > BREAKERS,
             stalls=[
                 (each, secrets[each.item_id].text(each.key), each.behind >= MOST_COUNTED)
                 for each in stalls[:STALLS]
             ],
             more_stalls=len(stalls) > STALLS,
-            limits=keys.limit_page(text, given.get("cursor") or 0, size),
-            tenants=keys.tenant_page(text, given.get("tenants") or 0, size),
+            limits=limits,
+            tenants=keys.tenant_page(text, given.get("tenants") or 0, KEYS),
             reach=keys.REACH,
         )
 

@@ -48,7 +48,7 @@ class JobRow:
         #: The rows of its undo and of its child runs' undoing, while its run has those.
         self.undos: list[JobRow] = []
         if PART in job.name:
-            self.traits = _("undo") if job.name.endswith(OWN) else _("undoes its child runs")
+            self.traits = "" if job.name.endswith(OWN) else _("undoes its child runs")
             self.counted = job.total > 1
 
     @property

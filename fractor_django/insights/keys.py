@@ -22,7 +22,7 @@ from .masking import MASK, Secrets, secrets_of_items, secrets_of_runs
 T = TypeVar("T")
 
 #: How many keys a list can page or search through. Any other is found by how it starts.
-REACH = 1000
+REACH = 500
 #: How many waiting items are counted, shared out among a page's keys.
 COUNTED = 10_000
 # Below every key, and above the empty fair key of an item whose key is still to be found.
@@ -99,9 +99,14 @@ def tenant_page(text: str, skip: int, size: int) -> KeyPage[TenantRow]:
     levels, running = reads.keyed_levels(db), reads.running_by_fair_key(db)
 
     def walk(start: str, most: int) -> list[tuple[str, str]]:
-        ready = {(k, at[0]) for at in levels for k in reads.fair_keys(db, at, start, most)}
-        pairs = ready | {pair for pair in running if pair[0] >= start}
-        return sorted(pair for pair in pairs if given_key(pair[0]))[:most]
+        pairs: list[tuple[str, str]] = []
+        for queue in sorted({at[0] for at in levels} | {pair[1] for pair in running}):
+            found = {key for key, own in running if own == queue and key >= start}
+            for level in (at for at in levels if at[0] == queue and len(pairs) < most):
+                found.update(reads.fair_keys(db, level, start, most - len(pairs)))
+            found = {key for key in found if key.startswith(start) or start == _LOWEST}
+            pairs += [(key, queue) for key in sorted(found) if given_key(key)]
+        return pairs[:most]
 
     def rows(pairs: list[tuple[str, str]]) -> list[TenantRow]:
         return _tenant_rows(pairs, running)

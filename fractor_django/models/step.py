@@ -156,7 +156,8 @@ class HasSteps(TakesEvents):
     @property
     def waiting_step(self) -> Step | None:
         """The record of the sleep, the event or the child runs that it is waiting for now."""
-        return self.steps.filter(_WAITING & parked("item__")).first()
+        # With an order, the database would read all of the item's records to find it.
+        return next(iter(self.steps.filter(_WAITING & parked("item__")).order_by()[:1]), None)
 
     @property
     def waiting_for(self) -> str | None:

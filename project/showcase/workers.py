@@ -7,6 +7,9 @@ from decimal import Decimal
 
 from fractor_django import BusinessError, Retry, Work, Worker
 
+# Importing these here registers them.
+from .tenants import onboard, post_entry, render_report, sync_contacts  # noqa: F401
+
 CARD_LIMIT = Decimal(480)
 
 

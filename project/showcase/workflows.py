@@ -27,7 +27,7 @@ class CloseTheDay(Workflow):
     @job(each=fetch_orders, needs=fetch_statement, concurrency=3, tolerate=True)
     def match_payments(self, ctx: Context[int]) -> int:
         time.sleep(random.uniform(0.1, 0.4))
-        if random.random() < 0.03:
+        if random.random() < 0.05:
             raise BusinessError(f"No payment matches order {ctx.each_value}.", code="unmatched")
         return ctx.each_value
 
@@ -41,9 +41,19 @@ class CloseTheDay(Workflow):
         time.sleep(1.5)
         return {"sold": len(ctx.output["fetch_orders"])}
 
-    @job(needs=[post_to_ledger, count_stock])
+    @job(each=lambda ctx: [{"sku": f"sku-{n}"} for n in range(500)], batch=100, tolerate=True)
+    def check_prices(self, ctx: Context[dict[str, str]]) -> int:
+        time.sleep(0.002)
+        if ctx.each_value["sku"] == "sku-404":
+            raise BusinessError("sku-404 has no price.", code="unpriced")
+        return random.randint(1, 99)
+
+    @job(needs=[post_to_ledger, count_stock, check_prices])
     def write_summary(self, ctx: Context) -> dict[str, int]:
-        return {"posted": len(ctx.output["post_to_ledger"]), "unmatched": len(ctx.failures.all())}
+        return {
+            "posted": len(ctx.output["post_to_ledger"]),
+            "unmatched": len(ctx.failures["match_payments"]),
+        }
 
     @job(needs=write_summary, when=lambda ctx: ctx.arguments.notify)
     def notify_finance(self, ctx: Context) -> None:

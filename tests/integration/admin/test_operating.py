@@ -11,7 +11,7 @@ import pytest
 from django.db.models import F
 
 from fractor_django import Cron, Limit, Queue, ReplayRefused, Workflow, current_context, job, worker
-from fractor_django.admin import browsing, step_rows
+from fractor_django.admin import browsing, limits, step_rows
 from fractor_django.admin.event_form import event_form
 from fractor_django.core.function import worker_class
 from fractor_django.core.serialization.codec import codec_for
@@ -365,7 +365,7 @@ def test_tenants_are_paged_and_any_key_is_found_by_its_start(says, stepper, monk
     text = says("limitkey_changelist")
     assert "t0 default 1 2 " in text and f"{MASK} default 0 1 " in text
     InOrder.enqueue_many([(f"k{n}", 1) for n in range(7)])
-    for module, name, value in ((browsing, "PAGE", 2), (keys, "REACH", 4), (keys, "COUNTED", 4)):
+    for module, name, value in ((limits, "KEYS", 2), (keys, "REACH", 4), (keys, "COUNTED", 4)):
         monkeypatch.setattr(module, name, value)
     assert "t0 default 1 2+ ≥ " in says("limitkey_changelist")
     text = says("limitkey_changelist", tenants=2, cursor=2)

@@ -55,3 +55,11 @@ class CallsOut(Worker[Plea, None]):
     def process(self, work):
         if not trace.is_open(work.input.subject):
             raise ConnectionError("down")
+
+
+class Narrates(Worker[str, None]):
+    def process(self, work):
+        for number in range(60):
+            logger.info("Line %d.", number)
+        trace.pass_gate(work.input)
+        logger.info("The last line.")
