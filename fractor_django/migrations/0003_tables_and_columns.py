@@ -315,6 +315,7 @@ COLUMNS = [
     AddField("limitstate", "recounted_at", models.FloatField(null=True)),
     AddField("limitstate", "stalled", models.BooleanField(null=True)),
     AddField("limitstate", "wake_at", models.FloatField(null=True)),
+    AddField("supervisorstate", "limits_json", models.TextField(null=True)),
     AddField("workitem", "batch_limit", models.IntegerField(null=True)),
     AddField("workitem", "batch_size", models.IntegerField(null=True)),
     AddField(

@@ -38,6 +38,8 @@ class SupervisorState(EngineModel):
     only_run_id = models.BigIntegerField(null=True)
     pools_json = models.TextField()
     names_json = models.TextField()
+    # By name: the limits that its code declares.
+    limits_json = models.TextField(null=True)
 
     class Meta(EngineModel.Meta):
         db_table = "fractor_supervisor"

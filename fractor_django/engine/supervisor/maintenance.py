@@ -101,6 +101,7 @@ def maintenance_thread(registration: Registration) -> MaintenanceThread:
     if registration.claimant.only_run is None:
         aside = partial(set_foreign_work_aside, registration.claimant)
         duties.append(Duty("set aside work whose code is not here", 0.5, aside))
+        duties.append(Duty("give held work today's limits", 1, registration.restate_limits))
         duties.append(Duty("prune limits", 60, lambda: transact(prune.prune_limits) >= prune.PAGE))
         if (keep := config().keep_finished) is not None:
             duties.append(Duty("prune finished work", min(max(keep / 2, 1), 600), _Pruning(keep)))

@@ -23,6 +23,8 @@ from fractor_django.store import supervisors
 from fractor_django.store.backends.connect import database
 from fractor_django.store.items import snoozes
 from fractor_django.store.items.claim import Claimant, OwnRun
+from fractor_django.store.limits.current import Say, declared_limits
+from fractor_django.store.limits.restating import LineCheck
 from fractor_django.store.supervisors import Peer
 
 from .pulse import Pulse
@@ -32,7 +34,8 @@ class Registration:
     """A supervisor's row with its heartbeat, and a file lock for the peers on its host."""
 
     def __init__(self, pools: Sequence[PoolSettings], only_run: OwnRun | None = None) -> None:
-        self.claimant = Claimant(0, only_run)
+        self.claimant = Claimant(0, only_run, say=Say(decides=only_run is None))
+        self._line_check = LineCheck(self.claimant.say)
         #: How often the supervisor has been declared lost, and has had to register anew.
         self.losses = 0
         #: When a peer was last seen to have each name that this host lacks.
@@ -56,6 +59,12 @@ class Registration:
             self._pulse.start()
         with (db := database()).transaction():
             snoozes.wake_for_new_code(db)
+        # Before the first claim, or newer work would go ahead of what a former limit holds.
+        if self.claimant.say.decides:
+            self.restate_limits()
+
+    def restate_limits(self) -> bool:
+        return self._line_check(self.claimant.id)
 
     def beat(self) -> None:
         pids = [os.getpid(), *(child.pid for child in psutil.Process().children())]
@@ -114,6 +123,7 @@ class Registration:
                 "only_run_id": only_run and only_run.id,
                 "pools_json": msgspec.json.encode(self._pools).decode(),
                 "names_json": json.dumps(sorted(registry.specs)),
+                "limits_json": json.dumps(declared_limits()),
             },
         )
 

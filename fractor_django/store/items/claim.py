@@ -13,6 +13,8 @@ from fractor_django.registry import registry
 from fractor_django.store.backends.database import Database, unlocked_page
 from fractor_django.store.limits import admission
 from fractor_django.store.limits.concurrency_shares import share_concurrency
+from fractor_django.store.limits.current import Say
+from fractor_django.store.limits.restating import restate
 from fractor_django.store.limits.turns import CLAIMABLE, IN_LEVEL, Turns
 from fractor_django.store.queues import walk_queues
 from fractor_django.store.states.holding import Hold
@@ -78,6 +80,7 @@ class Claimant:
     known_since: float = 0.0
     turns: Turns = field(default_factory=Turns)
     look_ahead: int = LOOK_AHEAD
+    say: Say = field(default_factory=Say)
 
     def scope(self) -> tuple[str, list[object]]:
         """A condition for the work items whose code this host has, with its parameters."""
@@ -130,6 +133,7 @@ def claim(
     if foreign := names - registry.specs.keys():
         claimant.foreign |= foreign
         _unclaim(db, claimed, {c.id: None for c in claimed.claims if c.name in foreign})
+    _restate(db, claimant.say, claimed, names - foreign)
     if any([registry.specs[name].batch for name in names - foreign]):
         taken = len(claimed.claims)
         claimed.claims, claimed.batches = gather(db, claimant.id, claimed.claims)
@@ -157,6 +161,14 @@ def claim(
     if db.readied:
         db.readied.subtract([each.queue for each in claimed.claims])
     return claimed
+
+
+def _restate(db: Database, say: Say, claimed: Claimed, names: set[str]) -> None:
+    keyed = [each for each in claimed.claims if each.limits_json or each.order_key]
+    if keyed and (changed := restate(db, say, keyed)):
+        claimed.claims = [changed.get(each.id, each) for each in claimed.claims]
+    if ordered := {name for name in names for x in registry.specs[name].limits if x.ordered}:
+        say.keying |= ordered & {each.name for each in claimed.claims if not each.order_key}
 
 
 def _take(db: Database, claimant: Claimant, queues: list[str], most: int) -> list[Claim]:
@@ -207,7 +219,7 @@ def _first_of(heads: int, scope: str, by_age: bool = False) -> str:
 
 
 def _admit(db: Database, claimant: Claimant, claimed: Claimed, limited: list[Claim]) -> None:
-    holds = admission.admit(db, limited)
+    holds = admission.admit(db, limited, claimant.say.keying)
     held = [each for each in limited if holds.get(each.id)]
     _refuse(db, claimed, holds)
     _mark_started(db, claimant, [each for each in claimed.claims if each.limits_json])
@@ -250,6 +262,7 @@ def _hold_next(db: Database, claimant: Claimant, refused: list[Claim]) -> list[C
         which, values = ("IS NULL", []) if key is None else ("= ?", [key])
         sql = _KEYED_AHEAD.replace("WHICH", which)
         items += map(Claim._make, db.rows(sql, queue, priority, *values, claimant.look_ahead))
+    items = [each for each in items if not claimant.say.restated(each)]
     holds = admission.screen(db, items) if items else {}
     held = [each for each in items if each.id in holds]
     moves = [

@@ -13,6 +13,7 @@ from fractor_django.core.steps import StepKind
 from fractor_django.registry import registry
 from fractor_django.store.backends.database import RUNNING_UNINDEXED, Database
 from fractor_django.store.limits import admission
+from fractor_django.store.limits.current import note_keyed
 from fractor_django.store.metrics.rollup import add_metrics
 from fractor_django.store.runs.settle import Settlement
 from fractor_django.store.runs.start import NewRun, start_runs
@@ -168,6 +169,7 @@ def _next_move(completion: Completion, child_id: int | None, resumed: bool) -> M
         case Split():
             changes = _Changes(snooze=None, batch_limit=(outcome.claims + 1) // 2)
         case Keyed():
+            note_keyed(claim, outcome)
             changes = _Changes(
                 snooze=None,
                 limits=outcome.limits_json,

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from fractor_django.core.work import Priority
 from fractor_django.store.backends.database import Database
 from fractor_django.store.columns import select_list
+from fractor_django.store.limits.current import most_runs
 from fractor_django.store.limits.order import MOST_COUNTED, Stall
 from fractor_django.store.limits.usage import RECHECK_SECONDS, Usage
 from fractor_django.store.locks import locked_runs
@@ -31,6 +32,7 @@ class _Waiting(NamedTuple):
     due_at: float
 
 
+_RUNS = "SELECT id, name, limits_json FROM fractor_run WHERE id {in_ids}"
 _WAITING = f"""SELECT r.key, {select_list(_Waiting)} FROM {{rows: key text, level int}} AS r
     CROSS JOIN {{top:fractor_place}} FROM fractor_place
     WHERE NOT granted AND key = r.key AND priority = r.level ORDER BY rank LIMIT ?{{end_top}}"""
@@ -58,12 +60,15 @@ def grant(db: Database, usages: Collection[Usage]) -> None:
     for key, *place in db.rows(_WAITING, levels, PAGE):
         waiting[key].append(_Waiting(*place))
     holders, now = dict(db.rows(_HOLDERS, [(key,) for key in waiting])), db.now()
+    run_ids = [place.run_id for places in waiting.values() for place in places]
+    runs = {row[0]: row[1:] for row in db.rows(_RUNS, run_ids)} if run_ids else {}
     chosen: dict[int, tuple[_Waiting, Usage]] = {}
     for usage in usages:
         usage.wake_at = now + BACKSTOP_SECONDS if usage.key in holders else None
         count = 0
         for place in sorted(waiting[usage.key]):
-            if holders[usage.key] + count >= place.most:
+            name, limits_json = runs.get(place.run_id, ("", None))
+            if holders[usage.key] + count >= most_runs(name, limits_json, usage.key, place.most):
                 break
             if place.due_at > now:
                 usage.wake_by(place.due_at)

@@ -1,6 +1,6 @@
 """Admits claims under the locks of their keys, and wakes what those keys hold when claims end."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from functools import lru_cache
 from time import monotonic
 
@@ -41,12 +41,13 @@ SECONDS_UNTIL_DUE = f"""CASE WHEN {KEY_IS_DUE} THEN 0 ELSE (
 _UNKEYED = "kind = 'work' AND limits_json IS NULL AND order_key IS NULL"
 
 
-def admit(db: Database, claims: list[Claim]) -> dict[int, Hold | None]:
+def admit(db: Database, claims: list[Claim], keying: Container[str] = ()) -> dict[int, Hold | None]:
     """Return each refused claim's id with where it waits, or `None` if it is to be tried again.
 
-    Each claim takes one place, so a batch is given as its first.
+    Each claim takes one place, so a batch is given as its first. `keying` names the workers whose
+    older items may be without their ordered key, as a job's can always be.
     """
-    gate, refused, admissions = _Gate(db, claims), dict[int, Hold | None](), []
+    gate, refused, admissions = _Gate(db, claims, keying), dict[int, Hold | None](), []
     for claim in claims:
         if not gate.can_judge(claim):
             refused[claim.id] = None
@@ -79,7 +80,7 @@ def screen(db: Database, items: list[Claim]) -> dict[int, Hold]:
 class _Gate:
     """The locked and measured keys of some items, for one round of decisions."""
 
-    def __init__(self, db: Database, claims: list[Claim]) -> None:
+    def __init__(self, db: Database, claims: list[Claim], keying: Container[str] = ()) -> None:
         self._db = db
         self._held = {claim.id: held_keys(claim) for claim in claims}
         terms = {t for text in {claim.limits_json for claim in claims} for t in terms_of(text)}
@@ -97,7 +98,8 @@ class _Gate:
         }
         found = order.firsts(db, [usages[key] for key in held - given.keys() if key in usages])
         self._first = given | {key: first.id for key, first in found.items()}
-        self._being_keyed = _being_keyed(db, [c for c in claims if c.order_key and c.job_id])
+        unsure = [c for c in claims if c.order_key and (c.job_id or c.name in keying)]
+        self._being_keyed = _being_keyed(db, unsure)
         self._parked: list[Arrival] = []
 
     def can_judge(self, claim: Claim) -> bool:
@@ -171,7 +173,7 @@ def _being_keyed(db: Database, claims: list[Claim]) -> set[int]:
             f"""SELECT job_id, due_at, id FROM fractor_item
                 WHERE job_id {{in_ids}} AND state = {{unestimated:'ready'}} AND {_UNKEYED}
                 ORDER BY due_at DESC, id + 0 DESC""",
-            list({claim.job_id for claim in claims}),
+            list({claim.job_id for claim in claims if claim.job_id}),
         )
     }
     return {

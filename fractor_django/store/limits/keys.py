@@ -1,6 +1,13 @@
 """Works out the keys of an item or a run. It calls the user's code, so no supervisor does."""
 
-from fractor_django.core.policies.limit import RUNS_PREFIX, RunTerms, Terms, encode_terms, key_for
+from fractor_django.core.policies.limit import (
+    RUNS_PREFIX,
+    Limit,
+    RunTerms,
+    Terms,
+    encode_terms,
+    key_for,
+)
 from fractor_django.registry import registry
 from fractor_django.store.states.insert import NO_KEYS, Keys
 from fractor_django.store.states.outcomes import Claim, Keyed, Spawned
@@ -15,19 +22,35 @@ def keys_of(spec: JobSpec, input: object, fair_key: str | None = None) -> Keys:
         fair_key = key_for(spec.fair_by, input, "fair_by", spec.label, optional=True)
     if not spec.limits:
         return Keys(None, None, fair_key)
+    found = [(limit, limit.terms_for(input, spec.label)) for limit in spec.limits]
+    order_key = next((terms.key for limit, terms in found if limit.ordered), None)
+    counted = [terms for limit, terms in found if counts_starts(limit)]
+    return Keys(encode_limits(counted), order_key, fair_key)
+
+
+def counts_starts(limit: Limit) -> bool:
+    """Whether a limit has terms to store. An order alone needs only the item's `order_key`."""
+    return bool(not limit.ordered or limit.rate or limit.breaker)
+
+
+def encode_limits(limits: list[Terms]) -> str:
     all_terms: list[Terms] = []
-    order_key = None
-    for limit in spec.limits:
-        terms = limit.terms_for(input, spec.label)
-        if limit.ordered:
-            order_key = terms.key
-            if not (terms.starts or terms.failures):
-                continue
+    for terms in limits:
         # A key counts its starts over one period, so a second rate gets a key of its own.
         if terms.period and any(each.period and each.key == terms.key for each in all_terms):
-            terms = terms._replace(key=f"{terms.key} per {terms.period:g} s")
+            terms = terms._replace(key=terms.key + _per(terms))
         all_terms.append(terms)
-    return Keys(encode_terms(all_terms), order_key, fair_key)
+    return encode_terms(all_terms)
+
+
+def own_key(terms: Terms, among: list[Terms]) -> str:
+    """The key of stored terms, as their limit gave it."""
+    key = terms.key.removesuffix(_per(terms))
+    return key if any(each.key == key for each in among) else terms.key
+
+
+def _per(terms: Terms) -> str:
+    return f" per {terms.period:g} s"
 
 
 def needs_keys(spec: JobSpec, claim: Claim) -> bool:
