@@ -15,7 +15,7 @@ def add_features(items: int) -> dict[str, int]:
     """Return the ids that the pages' addresses need."""
     from django.db import connection
 
-    from fractor_django.models import JobRun, WorkItem
+    from fractor_django.models import JobRun, WorkflowRun, WorkItem
     from fractor_django.store.backends.connect import database
     from fractor_django.store.states.packing import Elements, pack
 
@@ -60,7 +60,7 @@ def add_features(items: int) -> dict[str, int]:
     with connection.cursor() as cursor:
         for statement in statements:
             cursor.execute(statement)
-    job = JobRun.objects.create(run_id=JobRun.objects.first().run_id + 1, name="batched")
+    job = JobRun.objects.create(run_id=WorkflowRun.objects.latest("id").pk, name="batched")
     rows = [json.dumps({"order": n, "email": f"buyer{n}@example.com"}) for n in range(BATCH)]
     packed = pack(Elements.in_a_row("", 0, 0, rows)).text
     shared = {"name": "bench.Job0", "queue": "queue0", "priority": 2, "kind": "batch", "job": job}

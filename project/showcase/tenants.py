@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Literal
 
-from fractor_django import Breaker, EventTimeout, Limit, Retry, current_context, worker
+from fractor_django import Breaker, EventTimeout, Limit, Priority, Retry, current_context, worker
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ def onboard(tenant: str) -> str:
     return f"{tenant} has {terms.seats} seats on the {terms.plan} plan."
 
 
-@worker(priority="low", fair_by=lambda call: call.tenant)
+@worker(priority=Priority.LOW, fair_by=lambda call: call.tenant)
 def render_report(tenant: str) -> None:
     """One tenant asks for many at once, and the others still get their turns."""
     time.sleep(random.uniform(1.5, 3))
