@@ -23,6 +23,9 @@ _TRANSIENT = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _LASTING_CONFIG = re.compile(r"set_config\s*\((?![^()]*,\s*true\s*\))")
+# Statements that were found to leave the session alone. The ORM sends the same few over and over.
+_harmless: set[str] = set()
+_MOST_HARMLESS, _HARMLESS_CHARACTERS = 500, 4000
 # libpq's states of a transaction.
 _OPEN, _FAILED = 2, 3
 
@@ -186,13 +189,18 @@ class SessionWatch:
         self.session_changed = False
 
     def _note_statement(self, execute: Any, sql: Any, *rest: Any) -> Any:
-        text = str(sql).lower()
+        text = str(sql)
+        if text in _harmless:
+            return execute(sql, *rest)
+        lower = text.lower()
         # django-tenants sets its path before the next statement, whatever it was.
-        if not (self._tenant and text.startswith("set search_path")):
-            if _outlasts_transaction(text):
+        if not (self._tenant and lower.startswith("set search_path")):
+            if _outlasts_transaction(lower):
                 self.has_settings = self.session_changed = True
-            elif "set_config" in text or text.lstrip().startswith("set"):
+            elif "set_config" in lower or lower.lstrip().startswith("set"):
                 self.has_settings = True
+            elif len(text) < _HARMLESS_CHARACTERS and len(_harmless) < _MOST_HARMLESS:
+                _harmless.add(text)
         return execute(sql, *rest)
 
 
