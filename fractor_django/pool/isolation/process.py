@@ -20,8 +20,7 @@ from collections.abc import Callable, Hashable
 from contextlib import ExitStack
 from contextvars import ContextVar
 from functools import partial, wraps
-from traceback import walk_stack
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 from fractor_django.core.loggers import logger
@@ -96,8 +95,10 @@ def _noting(module: ModuleType, function: Callable[..., Any], read: Reader) -> C
 
 def _is_importing() -> bool:
     """Whether an import is under way. A module is imported once, so its changes must last."""
-    frames = walk_stack(sys._getframe())
-    return any(frame.f_code.co_filename == "<frozen importlib._bootstrap>" for frame, _ in frames)
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_code.co_filename != "<frozen importlib._bootstrap>":
+        frame = frame.f_back
+    return frame is not None
 
 
 def _irreversible() -> None:
