@@ -49,8 +49,10 @@ class WorkerHandler(Handler):
         self._isolation.resume()
 
     def run(self, payload: Any) -> Any:
-        # A later attempt comes in a list, after its number.
-        self._context.attempt, payload = payload if type(payload) is list else (1, payload)
+        self._context.attempt = 1
+        if type(payload) is list:
+            # A later attempt comes after its number.
+            self._context.attempt, payload = payload
         try:
             work = unpack_work(payload)
         except Exception as error:

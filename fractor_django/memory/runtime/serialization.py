@@ -16,6 +16,7 @@ from fractor_django.core.result import WorkResult, text_of
 from fractor_django.core.work import Priority, Work
 
 SCALARS = frozenset({int, float, str, bool, type(None)})
+_new, _set = object.__new__, object.__setattr__
 _PROTOCOL = pickle.HIGHEST_PROTOCOL
 _TEXTS = (
     "error_class",
@@ -67,7 +68,9 @@ def packed_size(payload: Any) -> int:
 
 def unpack_work(payload: Any) -> Work[Any]:
     if type(payload) in SCALARS:
-        return Work(payload)
+        # Quicker than the constructor, which for a fast job is an eighth of the child's time.
+        _set(plain := _new(Work), "input", payload)
+        return plain
     work = pickle.loads(payload) if type(payload) is bytes else payload
     return Work(work[0]) if type(work) is tuple else work
 
