@@ -2,10 +2,12 @@
 
 import pickle
 import pydoc
+import sys
 import threading
 from contextvars import ContextVar
 from dataclasses import replace
 from datetime import timedelta
+from importlib import import_module
 from multiprocessing import current_process
 from typing import Any
 
@@ -138,7 +140,7 @@ def _execute(
             marks["kills"] = marks.get("kills", 0) + 1
             ctx.checkpoint(marks)
             raise timed_out(timeout)
-        function = function if callable(function) else pydoc.locate(function)
+        function = function if callable(function) else _locate(function)
         signals.pre_execute.send(sender="django_q", func=function, task=task)
         if not callable(function):
             raise ValueError(f"Function {task['func']} is not defined")
@@ -159,6 +161,15 @@ def _execute(
     task.update(success=failure is None, stopped=timezone.now())
     signals.post_execute_in_worker.send_robust(sender="django_q", func=function, task=task)
     return failure
+
+
+def _locate(path: str) -> Any:
+    """`pydoc.locate`, as django-q2 uses, but without its slow try at importing the function."""
+    parent, _, name = path.rpartition(".")
+    # `import_module` waits for another slot that is still importing it.
+    if sys.modules.get(parent) and not hasattr(module := import_module(parent), "__path__"):
+        return getattr(module, name, None)
+    return pydoc.locate(path)
 
 
 def _save(task: dict[str, Any], broker: Broker, first: bool) -> None:
