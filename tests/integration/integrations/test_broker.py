@@ -152,7 +152,11 @@ def test_an_acknowledged_failure_is_not_retried(broker, topic):
 
 @pytest.mark.parametrize(
     ("function", "complaint"),
-    [("no.such.function", "is not defined"), (functions.unpicklable, "local object")],
+    [
+        ("no.such.function", "is not defined"),
+        ("math.no_such_function", "is not defined"),
+        (functions.unpicklable, "local object"),
+    ],
 )
 def test_what_django_q_would_only_log_is_a_failure(broker, function, complaint):
     task = async_task(function)

@@ -66,6 +66,19 @@ def test_a_writer_that_is_stuck_while_it_waits_does_not_stop_a_supervisor():
     assert Entry.objects.count() == 1
 
 
+def test_a_writer_shows_others_when_its_statement_has_ended():
+    with lock_file("brief") as brief:
+        assert not connection.fractor_turns.write(sqlite_turns._is_free, brief, LOCK_EX)
+        assert sqlite_turns._is_free(brief, LOCK_EX)
+
+
+def test_a_writer_that_is_stuck_in_its_statement_does_not_stop_another():
+    with lock_file("brief") as brief:
+        flock(brief, LOCK_EX)
+        create()
+    assert Entry.objects.count() == 1
+
+
 def test_a_writers_own_timeout_ends_its_wait_for_a_frozen_supervisor():
     with closing(connection), lock_file("turn") as turn:
         database().execute("PRAGMA busy_timeout = 20")
