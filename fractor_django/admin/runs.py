@@ -69,6 +69,7 @@ class RunSection(Section):
             rows=rows,
             undos=undos,
             undo_failed=any(row.job.dead for row in undos),
+            in_doubt=listed_items(run.in_doubt[:STOPPING]) if run.undoing else [],
             events=events,
             fair_key=secrets.text(run.fair_key),
             held_by=not run.finished and run.due_at <= now and secrets.text(run.held_by),

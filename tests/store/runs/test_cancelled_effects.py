@@ -3,6 +3,7 @@
 import pytest
 
 from fractor_django import BusinessError, Retry, Workflow, job
+from tests.integration.admin.pages import url
 from tests.store.runs.test_undo import hold
 
 
@@ -50,7 +51,7 @@ def test_a_job_with_no_undo_that_returns_after_the_cancel_has_succeeded(stepper,
     [(ConnectionError(), True), (BusinessError("Declined."), False), (None, False)],
 )
 def test_a_run_says_which_stopped_job_may_have_had_its_effect(
-    stepper, order, caplog, django_capture_on_commit_callbacks, error, in_doubt
+    stepper, order, caplog, admin_client, django_capture_on_commit_callbacks, error, in_doubt
 ):
     flow, calls, errors = order
     run = flow().enqueue()
@@ -62,3 +63,5 @@ def test_a_run_says_which_stopped_job_may_have_had_its_effect(
     assert (run.wait(0).state, "refund" in calls) == ("cancelled", False)
     assert [item.name for item in run.in_doubt] == ["test.Order.charge"] * in_doubt
     assert ("whose effect is unknown" in caplog.text) == in_doubt
+    page = admin_client.get(url("workflowrun_change", run.pk)).text
+    assert ("In doubt" in page) == in_doubt
