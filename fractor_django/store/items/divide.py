@@ -56,15 +56,21 @@ def divide(locked: LockedRuns, completions: list[Completion]) -> list[Completion
     return result
 
 
-def count_successes(locked: LockedRuns, successes: list[Completion]) -> list[Completion]:
-    """Count succeeded batches by their elements. Return completions for those that they left."""
-    db, left = locked.db, []
+def count_successes(
+    locked: LockedRuns, successes: list[Completion]
+) -> tuple[list[tuple[Completion, int]], list[Completion]]:
+    """Count succeeded batches by their elements.
+
+    Return each with that count, and completions for the elements that they left.
+    """
+    db, sizes, left = locked.db, [], []
     for completion in [each for each in successes if each.claim.kind == Kind.BATCH]:
         claim, job = completion.claim, locked.job(completion.claim.job_id)
         sql = "SELECT result_json, cancelling FROM fractor_item WHERE id = ?"
         [(text, cancelling)] = db.rows(sql, claim.id)
         result = load_packed(text)
         job.succeeded += result.size - 1
+        sizes.append((completion, result.size))
         if not result.left:
             continue
         first = result.spans[0][:3]
@@ -77,7 +83,7 @@ def count_successes(locked: LockedRuns, successes: list[Completion]) -> list[Com
             job.cancelled += sum(len(part.offsets) for part in result.left)
         else:
             left += _insert(locked, completion, _rows(load_packed(given).elements, result.left))
-    return left
+    return sizes, left
 
 
 def _falls_apart(outcome: Outcome) -> bool:

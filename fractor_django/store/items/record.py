@@ -92,12 +92,13 @@ def record(
         late, others = succeed_despite_cancel(settlement, others)
         rest, committed, failures = _record_others(db, settlement, divide(settlement, others))
         successes += late + succeed(settlement, committed)[0]
-        if settlement.runs and (left := count_successes(settlement, successes)):
+        batches, left = count_successes(settlement, successes) if settlement.runs else ([], [])
+        if left:
             ended, _, failed = _record_others(db, settlement, left)
             rest, failures = rest + ended, failures + failed
         if limited:
             admission.leave(db, keys, admission.with_keys(successes + rest))
-    add_metrics(db, supervisor_id, successes, failures)
+    add_metrics(db, supervisor_id, successes, failures, batches)
     return successes + rest
 
 

@@ -1,6 +1,7 @@
 """Rolls attempts up by the minute, in the transaction that records them."""
 
 from collections import Counter
+from collections.abc import Iterable
 from functools import cache
 from math import floor
 
@@ -44,8 +45,13 @@ bucket_of = stored_histogram().bucket_of
 
 
 def add_metrics(
-    db: Database, supervisor_id: int, successes: list[Completion], failures: list[FailedAttempt]
+    db: Database,
+    supervisor_id: int,
+    successes: list[Completion],
+    failures: list[FailedAttempt],
+    batches: Iterable[tuple[Completion, int]] = (),
 ) -> None:
+    """`batches` are the successes that hold elements, which count each, as their failures do."""
     # Fast work has few distinct durations, so each one's bucket is worked out once.
     succeeded: Counter[tuple[str, str, int]] = Counter()
     timings = Counter(
@@ -53,11 +59,13 @@ def add_metrics(
             (claim.name, claim.queue, floor(took * 1e6))
             for claim, _, took, _ in successes
             # Listing a map's elements is no attempt at the job's work.
-            if claim.kind != "plan"
+            if claim.kind not in {"plan", "batch"}
         ]
     )
     for (name, queue, microseconds), count in timings.items():
         succeeded[name, queue, bucket_of(microseconds / 1e6)] += count
+    for (claim, _, took, _), size in batches:
+        succeeded[claim.name, claim.queue, bucket_of(took / size)] += size
     failed = Counter([(each.name, each.queue, bucket_of(each.duration)) for each in failures])
     if succeeded or failed:
         rows = [(*key, succeeded[key], failed[key]) for key in succeeded.keys() | failed.keys()]

@@ -5,9 +5,10 @@ import random
 import signal
 
 import pytest
+from django.db.models import Sum
 
 from fractor_django import Queue, Workflow, job
-from fractor_django.models import DeadLetter, WorkItem
+from fractor_django.models import AttemptFigure, DeadLetter, WorkItem
 from fractor_django.testing import drain
 from tests.processes import until
 from tests.sample import trace
@@ -57,6 +58,8 @@ def test_a_failed_element_has_its_own_letter_and_returns_to_its_place(db, topic,
     assert (run.state, counts(run, "squares")) == ("succeeded", (20, 17, 3, 0))
     assert [failure.work.input.number for failure in run.failures["squares"]] == [0, 13, 15]
     assert [piece.number for piece, _ in run.output["squares"].items()] == written(topic) == good
+    figures = AttemptFigure.objects.filter(name__endswith=".squares")
+    assert figures.aggregate(Sum("succeeded"))["succeeded__sum"] == 17
     for letter in DeadLetter.objects.all():
         assert letter.each_index == letter.input.number
         letter.replay(input=Piece(topic, letter.input.number))
