@@ -344,6 +344,35 @@ COLUMNS = [
 ]
 
 
+PERMISSIONS = [
+    ("view_dashboard", "Can view the dashboard"),
+    ("operate_queues", "Can pause, resume and clear queues, and cancel or hasten work"),
+    ("replay_work", "Can replay, correct and discard dead letters, and rerun jobs"),
+    ("start_runs", "Can start runs of workflows"),
+    ("send_events", "Can answer work that waits for an event"),
+]
+
+
+def page(name: str, base: str, singular: str, plural: str) -> migrations.CreateModel:
+    options = {"verbose_name": singular, "verbose_name_plural": plural, "default_permissions": ()}
+    return migrations.CreateModel(name, [], {**options, "proxy": True}, (f"fractor_django.{base}",))
+
+
+PAGES = [
+    page("LimitKey", "limitstate", "limit", "limits and tenants"),
+    page("WaitingItem", "workitem", "waiting work item", "waiting"),
+    migrations.AlterModelOptions(
+        "overview",
+        {
+            "default_permissions": (),
+            "permissions": PERMISSIONS,
+            "verbose_name": "overview",
+            "verbose_name_plural": "overview",
+        },
+    ),
+]
+
+
 class Migration(migrations.Migration):
     dependencies = [("fractor_django", "0002_retire_old_supervisors")]
-    operations = [*TABLES, Briefly(COLUMNS)]
+    operations = [*TABLES, *PAGES, Briefly(COLUMNS)]

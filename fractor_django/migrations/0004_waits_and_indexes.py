@@ -45,6 +45,17 @@ INDEXES = [
         "limitstate", partial_index("fractor_limit_wake", "wake_at", Q(("wake_at__isnull", False)))
     ),
     AddIndex("limitstate", partial_index("fractor_limit_stalled", "key", Q(("stalled", True)))),
+    AddIndex(
+        "limitstate", partial_index("fractor_limit_tripped", "open_until", Q(("open_until__gt", 0)))
+    ),
+    AddIndex(
+        "schedule",
+        partial_index(
+            "fractor_schedule_failing",
+            "name",
+            Q(("error__isnull", False), ("retry_at__isnull", False)),
+        ),
+    ),
     RemoveConstraint("workflowrun", "fractor_run_unique"),
     AddIndex(
         "workflowrun",
