@@ -25,6 +25,8 @@ class LimitState(EngineModel):
     recent = models.IntegerField(null=True)
     counted_at = models.FloatField(null=True)
     recounted_at = models.FloatField(null=True)
+    # Of a key of runs, by priority: the fair key that was last given a place.
+    turns_json = models.TextField(null=True)
 
     class Meta(EngineModel.Meta):
         db_table = "fractor_limit"
@@ -107,6 +109,8 @@ class Place(EngineModel):
     priority = models.SmallIntegerField()
     rank = models.FloatField()
     due_at = models.FloatField()
+    # The run's fair key. Empty if it has none, and in an ordered key.
+    fair_key = KeyField(db_default="")
 
     class Meta(EngineModel.Meta):
         db_table = "fractor_place"
@@ -114,5 +118,6 @@ class Place(EngineModel):
             models.Index(name="fractor_place_of_run", fields=["run_id"]),
             partial_index("fractor_place_granted", "key", Q(granted=True)),
             partial_index("fractor_place_waiting", "key priority rank", Q(granted=False)),
+            partial_index("fractor_place_turns", "key priority fair_key rank", Q(granted=False)),
             partial_index("fractor_place_stalled", "run_id", Q(stalled=True)),
         ]

@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Collection
-from typing import NamedTuple
 
 from fractor_django.core.work import Priority
 from fractor_django.store.backends.database import Database
 from fractor_django.store.columns import select_list
 from fractor_django.store.limits.current import most_runs
 from fractor_django.store.limits.order import MOST_COUNTED, Stall
+from fractor_django.store.limits.run_turns import Waiting, in_turns, note_turn
 from fractor_django.store.limits.usage import RECHECK_SECONDS, Usage
 from fractor_django.store.locks import locked_runs
 from fractor_django.store.runs.places import ask_for_next
@@ -20,20 +20,8 @@ PAGE = 64
 # A key with waiting runs is checked this often, in case its holder's row has been deleted.
 BACKSTOP_SECONDS = 30.0
 
-
-class _Waiting(NamedTuple):
-    """A place that has not been granted. They sort in the order of granting."""
-
-    priority: int
-    rank: float
-    id: int
-    run_id: int
-    most: int
-    due_at: float
-
-
 _RUNS = "SELECT id, name, limits_json FROM fractor_run WHERE id {in_ids}"
-_WAITING = f"""SELECT r.key, {select_list(_Waiting)} FROM {{rows: key text, level int}} AS r
+_WAITING = f"""SELECT r.key, {select_list(Waiting)} FROM {{rows: key text, level int}} AS r
     CROSS JOIN {{top:fractor_place}} FROM fractor_place
     WHERE NOT granted AND key = r.key AND priority = r.level ORDER BY rank LIMIT ?{{end_top}}"""
 _HOLDERS = """SELECT r.key, (
@@ -56,17 +44,19 @@ _STALLS = """SELECT * FROM (
 def grant(db: Database, usages: Collection[Usage]) -> None:
     """Let the next runs of these locked keys go, as far as there is room."""
     levels = [(usage.key, int(priority)) for usage in usages for priority in Priority]
-    waiting: dict[str, list[_Waiting]] = defaultdict(list)
+    waiting: dict[str, list[Waiting]] = defaultdict(list)
     for key, *place in db.rows(_WAITING, levels, PAGE):
-        waiting[key].append(_Waiting(*place))
+        waiting[key].append(Waiting(*place))
     holders, now = dict(db.rows(_HOLDERS, [(key,) for key in waiting])), db.now()
+    for usage in usages:
+        waiting[usage.key] = in_turns(db, usage, waiting[usage.key], PAGE)
     run_ids = [place.run_id for places in waiting.values() for place in places]
     runs = {row[0]: row[1:] for row in db.rows(_RUNS, run_ids)} if run_ids else {}
-    chosen: dict[int, tuple[_Waiting, Usage]] = {}
+    chosen: dict[int, tuple[Waiting, Usage]] = {}
     for usage in usages:
         usage.wake_at = now + BACKSTOP_SECONDS if usage.key in holders else None
         count = 0
-        for place in sorted(waiting[usage.key]):
+        for place in waiting[usage.key]:
             name, limits_json = runs.get(place.run_id, ("", None))
             if holders[usage.key] + count >= most_runs(name, limits_json, usage.key, place.most):
                 break
@@ -77,6 +67,7 @@ def grant(db: Database, usages: Collection[Usage]) -> None:
                     break
             else:
                 chosen[place.run_id], count = (place, usage), count + 1
+                note_turn(usage, place)
             if count >= PAGE:
                 usage.wake_by(now)
                 break
@@ -87,7 +78,7 @@ def grant(db: Database, usages: Collection[Usage]) -> None:
         _open(db, chosen, now)
 
 
-def _open(db: Database, chosen: dict[int, tuple[_Waiting, Usage]], now: float) -> None:
+def _open(db: Database, chosen: dict[int, tuple[Waiting, Usage]], now: float) -> None:
     sql = "UPDATE fractor_place SET granted = true WHERE id {in_ids} RETURNING run_id"
     # A run that was cancelled since its place was read has left an arrival for its key.
     run_ids = db.column(sql, [place.id for place, _ in chosen.values()])

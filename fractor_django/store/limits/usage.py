@@ -34,6 +34,7 @@ class _Stored:
     recent: int | None = None
     counted_at: float | None = None
     recounted_at: float | None = None
+    turns_json: str | None = None
 
 
 @dataclass(slots=True)

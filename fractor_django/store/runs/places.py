@@ -43,9 +43,10 @@ def ask_for_next(db: Database, runs: list[RunRow]) -> None:
         wanted += [(run, terms) for terms in lacking[:1]]
     if wanted:
         db.execute(
-            """INSERT INTO fractor_place (run_id, key, most, priority, rank, due_at)
-               SELECT r.*
-               FROM {rows: run int, key text, most int, level int, rank real, due real} AS r""",
+            """INSERT INTO fractor_place (run_id, key, most, priority, rank, due_at, fair_key)
+               SELECT r.* FROM
+               {rows: run int, key text, most int, level int, rank real, due real, fair text}
+               AS r""",
             [
                 (
                     run.id,
@@ -53,6 +54,7 @@ def ask_for_next(db: Database, runs: list[RunRow]) -> None:
                     most,
                     *((0, run.id) if ordered else (run.priority, run.due_at)),
                     run.due_at,
+                    "" if ordered else run.fair_key or "",
                 )
                 for run, (key, most, ordered) in wanted
             ],
