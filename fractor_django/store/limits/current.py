@@ -48,7 +48,7 @@ class Say:
         newer = "FROM fractor_supervisor WHERE only_run_id IS NULL AND id > ? ORDER BY id"
         if (ids := db.column(f"SELECT id {newer}", supervisor_id)) == self._newer:
             return
-        own, latest = declared_limits(), {}
+        own, latest = declared_limits(), dict[str, str | None]()
         for names, limits in db.rows(f"SELECT names_json, limits_json {newer}", supervisor_id):
             latest |= dict.fromkeys(msgspec.json.decode(names))
             latest |= msgspec.json.decode(limits or "{}")

@@ -60,7 +60,8 @@ class LineCheck:
             heads = list(map(Claim._make, db.rows(_ITEMS, list(line_of)))) if line_of else []
             stale = [line_of[head.id] for head in heads if self._say.restated(head)]
             shortened = [] if stale else self._shortened_rates(db, heads)
-        if stale and transact(lambda db: self._move(db, stale)):
+        moved = transact(lambda db: self._move(db, stale)) if stale else False
+        if moved:
             return True
         if shortened:
             transact(lambda db: _end_starts(db, shortened))
