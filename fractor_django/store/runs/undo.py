@@ -171,7 +171,9 @@ def _as_job(node: Node) -> Node:
 
 def _refuse_cancels(locked: LockedRuns, part: JobRow) -> None:
     """Make dead letters of cancelled undos, so that clearing a queue drops no refund unseen."""
-    where = "job_id = ? AND state = {unestimated:'cancelled'} AND error_code <> 'discarded'"
+    # One that was cancelled as it ran has no code.
+    where = """job_id = ? AND state = {unestimated:'cancelled'}
+               AND coalesce(error_code, '') <> 'discarded'"""
     items = lock_items(locked.db, where, part.id)
     waiting = [Move(each, ItemState.BLOCKED, BlockReason.TURN) for each in items]
     move(locked, Transition.REDO, waiting, cancelling="0", child_run_id="NULL")
