@@ -185,8 +185,12 @@ class PoolRunner:
         ]
 
     def _is_moving(self, now: float) -> bool:
-        """Whether the backlog is of fast work, and no slot is stuck on a slow item."""
-        return self.pool.pace.chunk_size(self.pool.backlog[0].pace_key) > 0 and all(
+        """Whether the backlog is of fast work that is soon done, and no slot is stuck."""
+        pace, backlog = self.pool.pace, self.pool.backlog
+        # New work is claimed at the pace of the last, which may have been far quicker.
+        seconds = len(backlog) * pace.mean_seconds(backlog[0].pace_key) / self.order.slots
+        is_short = pace.chunk_size(backlog[0].pace_key) > 0 and seconds < MOVING_SECONDS
+        return is_short and all(
             slot.ready and (slot.clock_stopped or now - slot.since < UNSTARTED_SECONDS)
             for slot in self.pool.slots()
             if slot.tasks or not slot.ready
