@@ -89,7 +89,8 @@ def test_enqueues_go_on_while_the_migration_waits_and_an_interrupted_one_is_repe
 
         request.execute(ADD_ITEM, READY)
         migration = thread.submit(migrate)
-        pid = until(lambda: waiting("^CREATE INDEX CONCURRENTLY"))
+        # An index of another table may wait for a moment too, and be done before the cancel.
+        pid = until(lambda: waiting('^CREATE INDEX CONCURRENTLY .* ON "fractor_item"'))
         enqueue()
         database().execute("SELECT pg_cancel_backend(?)", pid)
         assert "canceling statement" in str(migration.exception())
