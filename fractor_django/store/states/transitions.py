@@ -210,6 +210,9 @@ def _columns(transition: Transition) -> dict[str, str]:
         columns["claim"] = "claim + 1"
     if _may_fail(transition):
         columns |= {name: f"r.{name}" for name in ("tolerated", *_ERROR_KINDS)}
+        # An attempt that was told to stop has its reason already.
+        columns["error_code"] = """CASE WHEN r.next = 'cancelled' THEN fractor_item.error_code
+                                        ELSE r.error_code END"""
         columns["last_failure_id"] = "coalesce(r.failure, last_failure_id)"
     was_finished, finishes = ITEM_ENDS.issuperset(sources), not ITEM_ENDS.isdisjoint(targets)
     if was_finished and not finishes:
