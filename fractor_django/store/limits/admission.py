@@ -1,6 +1,7 @@
 """Admits claims under the locks of their keys, and wakes what those keys hold when claims end."""
 
-from collections.abc import Callable, Container, Iterable
+from collections import Counter
+from collections.abc import Callable, Container, Iterable, Mapping
 from functools import lru_cache
 from time import monotonic
 
@@ -30,6 +31,8 @@ from .usage import Usage, create, load, measure, save, try_lock
 # An admitted item starts within this time, or is given back. Until its real start is recorded,
 # the rate assumes the latest.
 START_MARGIN = 0.15
+# Work that takes less than this in all is not worth a commit of its own.
+QUICK_SECONDS = 0.005
 MOST_KEYS, MOST_ARRIVALS = 1000, 4000
 
 #: Whether `wake_due` has an arrival to take.
@@ -236,7 +239,8 @@ def leave(db: Database, usages: dict[str, Usage], completions: list[Completion])
             since = now if key in usages and usages[key].has_large_window else 0
             counting.append((key, claim.id, claim.fencing_token, until, since))
     _end_admissions(db, spent, counting)
-    _wake(db, usages, held)
+    is_quick = db.shared and sum([each.duration for each in completions]) < QUICK_SECONDS
+    _wake(db, usages, held, Counter([key for key, _, _ in spent] if is_quick else ()))
 
 
 def _end_admissions(
@@ -283,11 +287,17 @@ def wake_due(db: Database, grant_runs: Callable[[Database, list[Usage]], None]) 
         grant_runs(db, of_runs)
         save(db, of_runs)
     of_items = {key: usage for key, usage in usages.items() if not key.startswith(RUNS_PREFIX)}
-    _wake(db, of_items, of_items)
+    _wake(db, of_items, of_items, {})
 
 
-def _wake(db: Database, usages: dict[str, Usage], held: Iterable[str]) -> None:
-    lines.wake(db, {key: usage for key, usage in usages.items() if usage.wake_at is not None})
+def _wake(
+    db: Database,
+    usages: dict[str, Usage],
+    held: Iterable[str],
+    freed_quickly: Mapping[str, int],
+) -> None:
+    waited_at = {key: usage for key, usage in usages.items() if usage.wake_at is not None}
+    lines.wake(db, waited_at, freed_quickly)
     order.wake(db, [usages[key] for key in held if key in usages])
     save(db, usages.values())
 

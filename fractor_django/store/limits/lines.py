@@ -6,9 +6,10 @@ there as a whole, so no held item is read to reach another.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import groupby
+from math import inf
 
 import msgspec
 
@@ -37,6 +38,8 @@ _HEADS = f"""
     {_HELD} AND line = {{looked_up:r.line}} ORDER BY line, id LIMIT ? {{try_lock}}{{end_top}}"""
 _DROP_EMPTY = f"""DELETE FROM fractor_line WHERE id {{in_ids}}
     AND (SELECT 1 {_HELD} AND line = fractor_line.line LIMIT 1) IS NULL RETURNING id"""
+# Of a key with this many places in use, quickly freed ones wait this long to go with the rest.
+MANY_PLACES, JOIN_SECONDS = 10, 0.02
 _STILL_WAITED_AT = """SELECT r.key FROM {rows: key text} AS r
                       WHERE (SELECT 1 FROM fractor_line WHERE key = r.key LIMIT 1) = 1"""
 
@@ -89,8 +92,11 @@ def park(db: Database, arrivals: Iterable[Arrival]) -> None:
         )
 
 
-def wake(db: Database, usages: dict[str, Usage]) -> None:
-    """Share the room of these locked keys among their lines, and say when to look again."""
+def wake(db: Database, usages: dict[str, Usage], freed_quickly: Mapping[str, int]) -> None:
+    """Share the room of these locked keys among their lines, and say when to look again.
+
+    `freed_quickly` has the places that work has just left which took less time than a commit.
+    """
     if not usages:
         return
     by_key: dict[str, list[_Line]] = defaultdict(list)
@@ -104,7 +110,10 @@ def wake(db: Database, usages: dict[str, Usage]) -> None:
         usage = usages[key]
         usage.wake_at = min(usage.next_check(terms, now) for terms in own_terms[key])
         room_of = {line: min(usage.room(t, now) for t in line.own_terms) for line in lines}
-        if room := max(room_of.values()):
+        if usage.running >= max(freed_quickly.get(key, inf), MANY_PLACES):
+            # Several supervisors with a part of the places each would only multiply the commits.
+            usage.wake_at = now + JOIN_SECONDS
+        elif room := max(room_of.values()):
             lines.sort(key=lambda line: (line.priority, line.turn, line.id))
             rooms[key], chosen[key] = room, [x for x in lines if room_of[x]][: room + SPARE_LINES]
     considered = [line for lines in chosen.values() for line in lines]
