@@ -104,3 +104,17 @@ def test_a_large_window_is_kept_exactly_without_being_counted(stepper, own_regis
     stepper.drain()
     assert count("succeeded") == 16
     assert LimitState.objects.get().recounted_at == before.recounted_at
+
+
+def test_quickly_freed_places_wait_to_go_with_the_rest(postgresql_only, stepper, own_registry):
+    class Wide(ForTenant):
+        limit = Limit("wide", concurrency=40)
+
+    own_registry.register(Wide, "test")
+    Wide.enqueue_many(("a", number) for number in range(200))
+    while len(stepper.held) < 40:
+        stepper.claim()
+    stepper.execute(stepper.held[:10])
+    assert count("ready") == 0
+    stepper.execute(stepper.held)
+    assert count("ready") == 40

@@ -4,6 +4,7 @@ import pytest
 
 from fractor_django import BusinessError, Retry, Workflow, job
 from tests.integration.admin.pages import url
+from tests.sample.workers.basic import Double
 from tests.store.runs.test_undo import hold
 
 
@@ -65,3 +66,11 @@ def test_a_run_says_which_stopped_job_may_have_had_its_effect(
     assert ("whose effect is unknown" in caplog.text) == in_doubt
     page = admin_client.get(url("workflowrun_change", run.pk)).text
     assert ("In doubt" in page) == in_doubt
+
+
+def test_an_attempt_that_is_stopped_as_it_runs_keeps_the_reason(stepper):
+    item = Double.enqueue(1)
+    claims = stepper.claim()
+    item.cancel()
+    stepper.execute(claims)
+    assert (item.wait(0).error_code, item.error_code) == ("cancelled", "cancelled")
