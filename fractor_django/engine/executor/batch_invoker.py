@@ -80,9 +80,9 @@ class BatchInvoker(Invoker):
                 assert isinstance(outcome, WorkResult)
                 self._failed[offset] = outcome, outcome.error_code != UNSTORABLE
             failure = self._failed[offset][0]
+            if ctx.spec.atomic and (_is_timeout(failure) or _transaction_is_lost()):
+                return failure
             if _is_timeout(failure):
-                if ctx.spec.atomic:
-                    return failure
                 # Only the first element has had the whole of the timeout to itself.
                 if offset:
                     del self._failed[offset]
@@ -189,6 +189,12 @@ def _in_savepoint(
         if not isinstance(outcome, Succeeded):
             connection.set_rollback(True)
     return outcome
+
+
+def _transaction_is_lost() -> bool:
+    """Whether a savepoint could not be rolled back, so that every later element would fail too."""
+    connection = database().connection
+    return bool(connection.needs_rollback or connection.closed_in_transaction)
 
 
 def _is_timeout(failure: WorkResult[Any]) -> bool:

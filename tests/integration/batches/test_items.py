@@ -189,3 +189,14 @@ def test_a_full_batch_takes_the_items_that_have_waited_longest(stepper, topic):
     stepper.claim()
     states = WorkItem.objects.order_by("id").values_list("state", flat=True)
     assert [state == "running" for state in states] == [True] * 10 + [False] * 2
+
+
+def test_a_lost_connection_costs_an_atomic_loop_one_attempt_and_no_element(
+    postgresql_only, raced_db, topic
+):
+    given = pieces(topic, 10, disconnects=[0])
+    batched.write_square.using(queue=topic).enqueue_many({"piece": piece} for piece in given)
+    items = WorkItem.objects.filter(queue=topic)
+    assert all(item.wait(30).success for item in items)
+    assert {each.error_class for item in items for each in item.failures} == {"OperationalError"}
+    assert written(topic) == list(range(10))

@@ -6,6 +6,8 @@ import signal
 import time
 from dataclasses import dataclass
 
+from django.db import connection
+
 from fractor_django import (
     Batch,
     Limit,
@@ -56,6 +58,9 @@ def square(piece):
             raise ConnectionError("The service is away.")
         case "later" if is_first_time(piece):
             raise RetryLater(after=0)
+        case "disconnects" if is_first_time(piece):
+            with connection.cursor() as cursor:
+                cursor.execute("SELECT pg_terminate_backend(pg_backend_pid())")
         case "gate":
             trace.note(f"{piece.topic}.waiting", os.getpid())
             trace.pass_gate(piece.topic)
