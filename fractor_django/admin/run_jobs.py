@@ -16,7 +16,7 @@ from fractor_django.workflow.unwind import OWN, PART
 
 from .diagram import traits
 from .item_rows import listed_items
-from .timeline import Timeline, stretches_of
+from .timeline import Timeline, replays_among, stretches_of
 
 #: The states of unfinished items, from the one that says most of why their job waits.
 UNFINISHED = (ItemState.RUNNING, ItemState.SCHEDULED, ItemState.READY, ItemState.BLOCKED)
@@ -116,12 +116,13 @@ def _place(rows: list[JobRow], run: WorkflowRun, now: datetime) -> None:
     samples = defaultdict[int, list[dashboard.Worked]](list)
     for each in dashboard.worked(database(), [row.job.pk for row in rows], now.timestamp()):
         samples[each.job_id].append(each)
+    replays = replays_among(each for sample in samples.values() for each in sample)
     stretches = [
-        stretches_of(row.job, bool(row.node.each), samples[row.job.pk], run.reopened)
+        stretches_of(row.job, bool(row.node.each), samples[row.job.pk], run.reopened, replays)
         for row in rows
     ]
-    replayed = any(each.replayed for sample in samples.values() for each in sample)
-    timeline = Timeline((each for own in stretches for each in own), run.reopened or replayed)
+    squeezed = run.reopened or bool(replays)
+    timeline = Timeline((each for own in stretches for each in own), squeezed)
     for row, own in zip(rows, stretches, strict=True):
         row.seconds = sum(end - start for start, end in own) if own else None
         row.spans = list(map(timeline.bar, own))

@@ -1,6 +1,9 @@
 """When a run's jobs worked, as far as a bounded sample of their work items tells."""
 
+from bisect import bisect
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from math import inf
 from typing import Any
 
 from fractor_django.store.reads.dashboard import Worked
@@ -9,23 +12,43 @@ from fractor_django.store.reads.dashboard import Worked
 Stretch = tuple[float, float]
 
 
-def stretches_of(job: Any, is_map: bool, items: Sequence[Worked], reopened: bool) -> list[Stretch]:
-    """When a job worked. A map's elements are one stretch, and each replayed one is another."""
+def stretches_of(
+    job: Any, is_map: bool, items: Sequence[Worked], reopened: bool, replays: Sequence[float]
+) -> list[Stretch]:
+    """When a job worked. A map's elements are one stretch, and what a replay brought is another.
+
+    `replays` has the times, in order, at which the run's replayed items started.
+    """
     if not items:
         # Its items were pruned or cancelled. The job's own times span any rest before a replay.
         known = job.started_at and job.finished_at and not reopened
         return [(job.started_at.timestamp(), job.finished_at.timestamp())] if known else []
     sampled = job.total > len(items)
-    # The ends of a large map that was replayed whole stand for all that lies between them.
-    together = [each for each in items if not each.replayed] or (items if sampled else [])
-    together = together if is_map else []
-    apart = [(each.end - each.seconds, each.end) for each in set(items) - set(together)]
-    if together:
-        end = max(each.end for each in together)
+    # An element that starts after its map has first ended comes of a replay further up.
+    first_end = job.readable_at.timestamp() if job.readable_at else inf
+    together = [each for each in items if not each.replayed and _start(each) <= first_end]
+    rounds = defaultdict[int, list[Worked]](list)
+    for each in together if is_map else ():
+        rounds[bisect(replays, _start(each)) if reopened else 0].append(each)
+    if is_map and sampled and all(each.replayed for each in items):
+        # The ends of a large map that was replayed whole stand for all that lies between them.
+        rounds[0] = list(items)
+    apart = [(_start(each), each.end) for each in set(items).difference(*rounds.values())]
+    for members in rounds.values():
+        end = max(each.end for each in members)
         if job.finished_at and sampled and not (reopened or apart):
-            end = max(end, job.finished_at.timestamp())
-        apart.append((min(each.end - each.seconds for each in together), end))
+            end = max(end, min(first_end, job.finished_at.timestamp()))
+        apart.append((min(map(_start, members)), end))
     return merged(apart)
+
+
+def replays_among(items: Iterable[Worked]) -> list[float]:
+    """When the replayed ones among these items started, in order."""
+    return sorted(_start(each) for each in items if each.replayed)
+
+
+def _start(item: Worked) -> float:
+    return item.end - item.seconds
 
 
 def merged(stretches: Iterable[Stretch]) -> list[Stretch]:

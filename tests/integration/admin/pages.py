@@ -60,6 +60,7 @@ def age(seconds):
     """Move all that has happened to items, jobs and runs so far into the past."""
     for model, names in (
         (Failure, ["created_at"]),
+        (JobRun, ["readable_at"]),
         *((model, ["started_at", "finished_at"]) for model in (WorkItem, JobRun, WorkflowRun)),
     ):
         model.objects.update(**{name: F(name) - seconds for name in names})

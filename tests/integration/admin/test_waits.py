@@ -5,13 +5,13 @@ from unittest import mock
 import pytest
 from django.db.models import F
 
-from fractor_django import Limit, Queue, current_context, worker
+from fractor_django import BusinessError, Limit, Queue, Workflow, current_context, job, worker
 from fractor_django.core.function import worker_class
 from fractor_django.insights import waits
 from fractor_django.insights.attempts import job_metrics
 from fractor_django.insights.health import problems
 from fractor_django.insights.periods import Window
-from fractor_django.models import SupervisorState, WorkItem
+from fractor_django.models import DeadLetter, SupervisorState, WorkItem
 from fractor_django.store.reads import dashboard
 from fractor_django.testing import drain
 from fractor_django.workflow.states import BlockReason, SnoozeReason
@@ -128,6 +128,29 @@ def test_a_rerun_and_a_replay_do_not_count_the_time_between(admin_client, topic)
         assert sum(width for row in page["rows"] for _, width in row.spans) > 99
     runs = admin_client.get(url("workflowrun_changelist")).context["runs"]
     assert all(0 < run.seconds < 300 for run in runs)
+
+
+@pytest.mark.parametrize("tolerate", [True, False])
+def test_a_later_stage_does_not_count_the_time_before_a_correction(admin_client, deploy, tolerate):
+    class Import(Workflow):
+        @job(each=lambda ctx: [1, -2, -3, 4], tolerate=tolerate)
+        def check(self, ctx) -> int:
+            if ctx.each_value < 0:
+                raise BusinessError("It is negative.")
+            return ctx.each_value
+
+        @job(each=check)
+        def load(self, ctx) -> None: ...
+
+    deploy(Import)
+    run = Import().enqueue()
+    drain()
+    for letter in DeadLetter.objects.all():
+        age(600)
+        letter.replay(input=2)
+        drain()
+    rows = admin_client.get(url("workflowrun_change", run.pk)).context["rows"]
+    assert [(row.job.succeeded, 0 < row.seconds < 300) for row in rows] == [(4, True)] * 2
 
 
 def test_a_single_jobs_duration_is_that_of_its_attempt(admin_client, topic):
