@@ -52,6 +52,14 @@ class JobRow:
             self.counted = job.total > 1
 
     @property
+    def given_up(self) -> str:
+        """For an undo that has ended only by a discard: what its badge says in place of success."""
+        if not (PART in self.job.name and self.job.state == JobState.SUCCEEDED):
+            return ""
+        words = _("partly discarded") if self.job.succeeded else _("discarded")
+        return words if self.job.discarded else ""
+
+    @property
     def undoing(self) -> tuple[str, str] | None:
         """While the job is owed an undo: words for that, and the state whose colour they have."""
         owed = [row for row in self.undos if row.job.state != JobState.SUCCEEDED]

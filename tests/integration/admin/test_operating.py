@@ -19,7 +19,7 @@ from fractor_django.engine.schedules.scheduler import Scheduler
 from fractor_django.insights import keys
 from fractor_django.insights.health import problems
 from fractor_django.insights.masking import MASK
-from fractor_django.models import Failure, Schedule, SupervisorState, WorkItem
+from fractor_django.models import DeadLetter, Failure, Schedule, SupervisorState, WorkItem
 from fractor_django.store.backends.connect import transact
 from fractor_django.store.steps.answers import answer
 from fractor_django.testing import drain
@@ -218,6 +218,15 @@ def test_a_runs_graph_follows_its_undos(admin_client, says, does, stepper, topic
     assert "It was replayed, and resumes once" in does("workflowrun_replay", run.pk)
     stepper.drain()
     assert "undo" not in says("workflowrun_change", run.pk).replace("an undo", "")
+
+
+def test_a_discarded_undo_is_not_shown_as_a_success(says, topic):
+    run = Sale(topic=topic, broken=("ship", "refund")).enqueue()
+    drain()
+    DeadLetter.objects.filter(kind="undo").discard()
+    drain()
+    text = says("workflowrun_change", run.pk)
+    assert "charge:undo discarded" in text and "reserve:undo succeeded" in text
 
 
 def test_a_letter_that_its_replay_has_removed_has_a_page(admin_client, topic):
