@@ -75,7 +75,9 @@ class RunSection(Section):
             held_by=not run.finished and run.due_at <= now and secrets.text(run.held_by),
             diagram=Diagram(run.graph_json, {row.job.name: row for row in rows}),
             causes=[
-                row for row in (*rows, *undos) if row.failure and row.job.state == JobState.FAILED
+                row
+                for row in (*rows, *undos)
+                if (row.failure or row.job.discarded) and row.job.state == JobState.FAILED
             ],
             stopping=listed_items(WorkItem.objects.filter(id__in=run.stopping[:STOPPING])),
             is_stale=is_stale,

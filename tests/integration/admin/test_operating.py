@@ -229,6 +229,14 @@ def test_a_discarded_undo_is_not_shown_as_a_success(says, topic):
     assert "charge:undo discarded" in text and "reserve:undo succeeded" in text
 
 
+def test_a_run_that_a_discarded_letter_has_failed_says_so(says, topic):
+    run = Seats(topic=topic, broken=("book 3",)).enqueue()
+    drain()
+    DeadLetter.objects.discard()
+    text = says("workflowrun_change", run.pk)
+    assert "book 1 dead letter was discarded" in text and "/ 4 · 1 discarded" in text
+
+
 def test_a_letter_that_its_replay_has_removed_has_a_page(admin_client, topic):
     run = Seats(topic=topic, broken=("book 1",)).enqueue()
     drain()
