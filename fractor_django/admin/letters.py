@@ -1,5 +1,6 @@
 """The dashboard's Dead letters section: listing, replaying, correcting and discarding."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from django import forms
@@ -16,11 +17,15 @@ from fractor_django.insights import wording
 from fractor_django.models import DeadLetter
 from fractor_django.models.fields import LARGEST_ID
 from fractor_django.store.backends.connect import database
+from fractor_django.store.items import run_limits
+from fractor_django.workflow.states import UNDO_KINDS
 
 from .correction import CorrectionForm
 from .filters import LetterFilter
 from .items import item_page, list_page, show_item
 from .section import REPLAY, Route, Section, Subject, as_shown, valid
+
+_MOST_STALLS = 500
 
 
 class _Chosen(NamedTuple):
@@ -72,6 +77,7 @@ class LetterSection(Section):
             said = [
                 _("A discarded letter cannot be replayed, and those of its child run go with it."),
                 _("A run that it failed stays failed, unless that run's parent is replayed."),
+                *_released_by_discard(chosen),
             ]
             return self._ask(request, title % wording.count(count), chosen, said, _("Discard"), now)
         why = _("Nothing was discarded: none of the chosen is a dead letter now.")
@@ -98,6 +104,16 @@ class LetterSection(Section):
     ) -> HttpResponse:
         said = [f"{of.subject[1]}.", *said, _("What dies from now on is left alone.")]
         return self.confirmation(request, title, said, verb=verb, token=repr(now))
+
+
+def _released_by_discard(chosen: _Chosen) -> Iterator[str]:
+    """What goes on once these letters are discarded."""
+    if count := chosen.count(Q(kind__in=UNDO_KINDS)):
+        yield _("Undos among them: %d. Their jobs then count as undone.") % count
+        yield _("The undos behind them go on. Discard only what you have taken back by hand.")
+    of_runs = [stall.item_id for stall in run_limits.stalls(database(), _MOST_STALLS)]
+    if chosen.count(Q(order_key__isnull=False) | Q(id__in=of_runs)):
+        yield _("The work that waits behind their ordered keys then goes on without them.")
 
 
 def _chosen(request: HttpRequest) -> _Chosen:

@@ -7,8 +7,10 @@ from fractor_django.models import DeadLetter, WorkItem
 from fractor_django.testing import drain
 from tests.integration.admin.pages import age, dead_letters, url, words_of
 from tests.sample.workers.basic import Echo, Raise
+from tests.sample.workers.tenants import InOrder
 from tests.sample.workflows.basic import Pipeline
 from tests.sample.workflows.dashboard import Payment, Warehouse, Wide
+from tests.sample.workflows.undone import Sale
 
 
 @pytest.fixture
@@ -61,6 +63,16 @@ def test_letters_of_a_cancelled_run_are_announced_and_refused_with_the_reason(as
     assert "2 belong to cancelled runs and stay dead" in ask(url("deadletter_replay"), all="")[0]
     answer, _ = ask(url("errorgroup_replay", DeadLetter.objects.first().failure.fingerprint))
     assert f"2 dead letter(s) cannot be replayed. {run} was cancelled." in answer
+
+
+def test_discarding_says_what_goes_on_behind_an_undo_and_an_ordered_key(ask, topic):
+    Sale(topic=topic, broken=("ship", "refund")).enqueue()
+    [ordered] = dead_letters(InOrder, ("a", -1))
+    undo, plain = (DeadLetter.objects.get(run__isnull=False, kind=k) for k in ("undo", "work"))
+    for letter in (plain, undo, ordered):
+        question, _ = ask(url("deadletter_discard"), id=letter.pk)
+        assert ("count as undone" in question) == (letter is undo)
+        assert ("behind their ordered keys" in question) == (letter is ordered)
 
 
 def test_a_job_that_could_not_run_is_not_rerun(ask, topic):
