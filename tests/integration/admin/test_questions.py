@@ -107,6 +107,12 @@ def test_cancelling_an_element_says_what_becomes_of_its_run(ask, stepper):
     assert "Its run is now cancelled." in ask(url("workitem_cancel", second.pk))[1]()
 
 
+def test_an_answer_keeps_the_case_of_a_name(ask, stepper):
+    item = Echo.enqueue(1)
+    stepper.claim()
+    assert f"sample.Echo #{item.pk} is still running" in ask(url("workitem_cancel", item.pk))[1]()
+
+
 def test_an_action_while_signed_out_leads_back_to_its_page(client, db):
     response = client.post(url("overview_pause"), {"queue": "q", "next": "/admin/?period=7d"})
     assert response.url == "/admin/login/?next=/admin/%3Fperiod%3D7d"
