@@ -39,6 +39,7 @@ PACKED = '{"spans":'
 _PACKED_VALUES = re.compile(r'"values":"((?:[A-Za-z0-9+/=]{4})*)')
 _OF_ITEM = ("input_json", "result_json", "checkpoint_json", "captured_json")
 _OF_RUN = ("arguments_json", "captured_json", "parent__arguments_json", "root__arguments_json")
+_STARTERS = ("parent_item", "parent__parent_item", "root__parent_item")
 
 
 class Secrets:
@@ -125,19 +126,24 @@ def secrets_of_items(item_ids: Collection[int], briefly: bool = False) -> defaul
 
     With `briefly`, a batch that has reported nothing gives only those of `first_elements`.
     """
-    items, columns = (
-        WorkItem.objects.filter(id__in=item_ids),
-        (start_of(c, LONGEST) for c in _OF_ITEM),
-    )
+    own = _own_texts(item_ids, briefly)
+    runs = secrets_of_runs({run_id for run_id, _ in own.values() if run_id})
+    found = {pk: Secrets(*texts, others=[runs[run_id]]) for pk, (run_id, texts) in own.items()}
+    return defaultdict(Secrets, found)
+
+
+def _own_texts(item_ids: Collection[int], briefly: bool) -> dict[int, tuple[Any, list[str]]]:
+    """For each work item: its run's id, and the JSON texts of its columns and its steps."""
+    items = WorkItem.objects.filter(id__in=item_ids)
+    columns = (start_of(column, LONGEST) for column in _OF_ITEM)
     rows = list(items.values_list("id", "run_id", "last_failure", "progress_json", *columns))
-    runs, steps = secrets_of_runs({row[1] for row in rows if row[1]}), defaultdict(list)
+    found, steps = {}, defaultdict(list)
     for pk, name, text in dashboard.step_values(database(), [row[0] for row in rows], PREVIEW):
         steps[pk].append(named(name, text))
-    found = defaultdict[int, Secrets](Secrets)
     for pk, run_id, failure, progress, *texts in rows:
         if briefly and not (failure or progress) and (texts[0] or "").startswith(PACKED):
             texts = first_elements(texts[0])
-        found[pk] = Secrets(*texts, *steps[pk], others=[runs[run_id]])
+        found[pk] = run_id, [*texts, *steps[pk]]
     return found
 
 
@@ -165,17 +171,29 @@ def first_elements(start: str) -> list[str]:
 
 
 def secrets_of_runs(run_ids: Collection[int]) -> defaultdict[int, Secrets]:
-    """For each run: the secrets of its arguments, its ancestors', and its single jobs' outputs."""
+    """For each run: the secrets of its arguments, its ancestors', and its single jobs' outputs.
+
+    A child run also has those of the items that started it, its parent and its root.
+    """
     texts = defaultdict[int, list[str]](list)
     runs = WorkflowRun.objects.filter(id__in=run_ids)
-    for run_id, *given in runs.values_list("id", *(start_of(c, LONGEST) for c in _OF_RUN)):
-        texts[run_id] += given
+    starters: dict[int, set[int]] = {}
+    for run_id, *row in runs.values_list(
+        "id", *_STARTERS, *(start_of(c, LONGEST) for c in _OF_RUN)
+    ):
+        starters[run_id] = set(filter(None, row[: len(_STARTERS)]))
+        texts[run_id] += row[len(_STARTERS) :]
+    stored = _own_texts(set[int]().union(*starters.values()), briefly=False)
+    above = defaultdict(Secrets, {pk: Secrets(*each) for pk, (_run, each) in stored.items()})
     # Jobs are looked up first, so that the planner stays off the items of a large map.
     jobs = JobRun.objects.filter(run__in=run_ids, total=1, succeeded=1).values("id")
     outputs = WorkItem.objects.filter(job__in=jobs, state=ItemState.SUCCEEDED)
     for run_id, output in outputs.values_list("run_id", start_of("result_json", LONGEST)):
         texts[run_id].append(output)
-    return defaultdict(Secrets, {run_id: Secrets(*each) for run_id, each in texts.items()})
+    found = defaultdict[int, Secrets](Secrets)
+    for run_id, item_ids in starters.items():
+        found[run_id] = Secrets(*texts[run_id], others=[above[pk] for pk in item_ids])
+    return found
 
 
 def unpacked(text: str) -> str:

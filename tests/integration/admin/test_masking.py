@@ -94,6 +94,31 @@ def test_progress_results_keys_and_other_jobs_outputs_are_masked(deploy, stepper
     assert '"author": "Ann"' in text and "hunter" not in text
 
 
+def test_a_workers_secrets_are_masked_in_the_runs_below_it(deploy, everything):
+    class Inner(Workflow):
+        text: str
+
+        @job
+        def call(self, ctx) -> None:
+            raise ValueError(f"refused {self.text}")
+
+    class Outer(Workflow):
+        text: str
+        inner = job(Inner)
+
+    @worker
+    def start(token: str) -> None:
+        ctx = current_context()
+        fetched = ctx.step("fetch password", str, "hunter-b")
+        ctx.run_child("outer", Outer(text=f"{token} {fetched}"))
+
+    deploy(Inner, Outer, worker_class(start))
+    start.enqueue("hunter-a")
+    drain()
+    text = everything()
+    assert f"refused {MASK} {MASK}" in text and "hunter" not in text
+
+
 def test_a_correction_that_fails_its_own_check_shows_no_secret(admin_client):
     [letter] = dead_letters(Charge, Card("Ann", "hunter-a", -1))
     data = {"input": json.dumps({"author": "Ann", "token": f"{MASK}1", "amount": 500})}
