@@ -75,6 +75,10 @@ def test_secrets_survive_a_correction_that_moves_them(letter, admin_client):
     assert WorkItem.objects.get(pk=letter.pk).result == ["b:hunter-b", "a:hunter-a", "c:typed"]
 
 
+def test_the_form_warns_that_a_replaced_secret_is_masked_no_longer(letter, admin_client):
+    assert "show the old secret" in text_of(admin_client.get(url("deadletter_change", letter.pk)))
+
+
 def test_a_wrong_correction_names_its_fault_and_replays_nothing(letter, admin_client):
     value = on_show(admin_client, letter)
     mask = value["logins"][0]["password"]
