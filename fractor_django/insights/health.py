@@ -71,7 +71,11 @@ def problems_of(now: SystemStatus) -> Iterator[str]:
 
 
 def notices_of(now: SystemStatus) -> Iterator[str]:
-    """One sentence for each kind of wait that is worth knowing of, but may be intended."""
+    """One sentence for each wait or failure that is worth knowing of, but may be intended."""
+    secrets = secrets_of_schedules([pk for pk, _name, _error in now.fruitless_schedules])
+    for pk, name, error in now.fruitless_schedules:
+        texts = {"name": secrets[pk].text(name), "error": secrets[pk].text(error)}
+        yield _("The last work of the schedule “%(name)s” failed: %(error)s") % texts
     for snooze in now.snoozed:
         facts = snooze._asdict()
         if snooze.reason == SnoozeReason.DEPLOY:

@@ -6,10 +6,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from django.db.models import Q
+
 from fractor_django.api.queue import all_names, paused_names
 from fractor_django.conf import QueueSettings, config
 from fractor_django.core.queue_filter import QueueFilter
-from fractor_django.models import AttemptFigure, Schedule, SupervisorState
+from fractor_django.models import AttemptFigure, Schedule, SupervisorState, WorkItem
+from fractor_django.models.item import DEAD_BY_ID
 from fractor_django.models.routing import EngineQuerySet
 from fractor_django.models.schedule import FAILING
 from fractor_django.store.backends.connect import database
@@ -23,6 +26,7 @@ from fractor_django.store.supervisors import is_alive_here, seconds_since_pulse
 COUNT_CAP = 10_000
 MOST_STALLS = MOST_SCHEDULES = 10
 _REMEMBERED_SECONDS = 900
+_NEWEST_LETTERS = 100
 
 
 @dataclass(frozen=True)
@@ -99,6 +103,8 @@ class SystemStatus:
     stalls: list[order.Stall]
     #: The id, name and error of schedules that cannot fire: one past `MOST_SCHEDULES` at most.
     failing_schedules: list[tuple[int, str, Any]]
+    #: The same of some schedules that fire, but whose last work died of the schedule's input.
+    fruitless_schedules: list[tuple[int, str, Any]]
 
 
 def system_status(count_cap: int | None = COUNT_CAP) -> SystemStatus:
@@ -112,7 +118,7 @@ def system_status(count_cap: int | None = COUNT_CAP) -> SystemStatus:
         stalls = stalls_of(db, MOST_STALLS)
         failing = EngineQuerySet[Schedule](Schedule).filter(FAILING).order_by("name")
         schedules = list(failing.values_list("id", "name", "error")[: MOST_SCHEDULES + 1])
-        supervisors = supervisors_by_id(now)
+        supervisors, fruitless = supervisors_by_id(now), _fruitless_schedules()
     # Only a supervisor lets work through a limit, as it makes delayed work ready.
     overdue.update(each.queue for each in waiters if each.limited)
     running: Counter[str] = Counter()
@@ -138,7 +144,9 @@ def system_status(count_cap: int | None = COUNT_CAP) -> SystemStatus:
         queues.append(
             QueueSummary(name, settings, name in paused, unattended, running[name], **counts)
         )
-    return SystemStatus(queues, list(supervisors.values()), snoozed, waiters, stalls, schedules)
+    return SystemStatus(
+        queues, list(supervisors.values()), snoozed, waiters, stalls, schedules, fruitless
+    )
 
 
 def stalls_of(db: Database, most: int) -> list[order.Stall]:
@@ -157,6 +165,16 @@ def supervisors_by_id(now: float) -> dict[int, SupervisorSummary]:
         row.pk: SupervisorSummary(row, max(0, now - row.heartbeat_at.timestamp()), Counter())
         for row in SupervisorState.objects.order_by("host", "pid")
     }
+
+
+def _fruitless_schedules() -> list[tuple[int, str, Any]]:
+    """No index has these schedules, so they are found by way of the newest dead letters."""
+    letters = WorkItem.objects.filter(DEAD_BY_ID).order_by("-id")[:_NEWEST_LETTERS]
+    work = list(letters.values_list("id", "run_id"))
+    last = Q(last_item__in=[pk for pk, _ in work]) | Q(last_run__in={pk for _, pk in work if pk})
+    rows = EngineQuerySet[Schedule](Schedule).filter(last).order_by()
+    found = rows.values_list("id", "name", "error", "retry_at", "paused")
+    return sorted(row[:3] for row in found if row[2] and not any(row[3:]))[:MOST_SCHEDULES]
 
 
 def _lately_used(now: float) -> list[str]:

@@ -17,7 +17,7 @@ from fractor_django.core.function import worker_class
 from fractor_django.core.serialization.codec import codec_for
 from fractor_django.engine.schedules.scheduler import Scheduler
 from fractor_django.insights import keys
-from fractor_django.insights.health import problems
+from fractor_django.insights.health import problems, problems_and_notices
 from fractor_django.insights.masking import MASK
 from fractor_django.models import DeadLetter, Failure, Schedule, SupervisorState, WorkItem
 from fractor_django.store.backends.connect import transact
@@ -25,6 +25,7 @@ from fractor_django.store.steps.answers import answer
 from fractor_django.testing import drain
 from tests.integration.admin.pages import answer_to, text_of, url, words_of
 from tests.sample import trace
+from tests.sample.models import Entry
 from tests.sample.workers.basic import Echo
 from tests.sample.workers.batched import pieces
 from tests.sample.workers.dashboard import Trickle
@@ -315,6 +316,23 @@ def test_a_schedule_says_why_it_has_not_fired(says, does, stepper):
     assert problems() == [] and "lost paused" in says("schedule_changelist", state="paused")
     SupervisorState.objects.all().delete()
     assert "patient no supervisor" in says("schedule_changelist")
+
+
+def test_a_schedule_whose_input_is_gone_is_not_called_active(says, deploy, stepper):
+    @worker
+    def digest(entry: Entry) -> None: ...
+
+    deploy(worker_class(digest))
+    entry = Entry.objects.create(account="a", number=1)
+    schedule = Schedule.objects.set("digest", digest, Cron("@daily", input={"entry": entry}))
+    entry.delete()
+    schedule.run_now()
+    drain()
+    assert "digest failed last time" in says("schedule_changelist")
+    found, [notice] = problems_and_notices()
+    assert not found and "schedule “digest” failed: Its input could not be loaded." in notice
+    schedule.pause()
+    assert problems_and_notices() == ([], [])
 
 
 def test_a_declared_schedule_cannot_be_deleted(says, does):
