@@ -1,8 +1,10 @@
 """The figures of an import."""
 
 from dataclasses import dataclass
+from datetime import datetime
 
 from django.db.models import Count
+from django.utils import timezone
 
 from fractor_django.models import DeadLetter, WorkflowRun
 
@@ -29,6 +31,8 @@ class Report:
     superseded: int = 0
     #: Rows whose dead letters were discarded.
     discarded: int = 0
+    #: When these were the figures. A later discard changes them, but reruns no job.
+    counted_at: datetime | None = None
 
 
 def summarise(run: WorkflowRun) -> Report:
@@ -52,6 +56,7 @@ def summarise(run: WorkflowRun) -> Report:
         errors_by_category=by_category,
         superseded=superseded,
         discarded=sum(jobs[name].discarded for name in ROW_STAGES),
+        counted_at=timezone.now(),
     )
 
 

@@ -54,6 +54,7 @@ class Command(BaseCommand):
         await_database(patient=False)
         run = self._import(options)
         figures = asdict(summarise(run))
+        del figures["counted_at"]
         by_category = figures.pop("errors_by_category")
         asides = {name: figures.pop(name) for name in ("superseded", "discarded")}
         self.stderr.style_func = None
