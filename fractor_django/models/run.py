@@ -208,9 +208,10 @@ class WorkflowRun(EngineModel, TakesEvents):
             last_failure__error_class__endswith=UNREADABLE
         )
         return WorkItem.objects.filter(
+            # A claim sets `started_at`, even if no attempt follows.
+            Q(duration__isnull=False) | Q(state=ItemState.DEAD, started_at__isnull=False),
             job__in=self.jobs.filter(name__in=names).order_by(),
             state__in=[ItemState.DEAD, ItemState.CANCELLED],
-            started_at__isnull=False,
         ).exclude(refused | Q(kind=Kind.PLAN))
 
     def _rows(self) -> JobRunQuerySet:

@@ -59,6 +59,7 @@ class _Changes(NamedTuple):
     until: float | None = None
     order_key: str | None = None
     fair_key: str | None = None
+    took: float | None = None
 
 
 _COPIED = ("kind", "failed_attempts", "crashes", "rescues", "queue", "priority", "batch_limit")
@@ -73,6 +74,7 @@ _COLUMNS = {name: f"coalesce(r.{name}, fractor_item.{name})" for name in _COPIED
     "fair_key": """CASE WHEN r.limits IS NULL THEN fractor_item.fair_key
                         ELSE nullif(coalesce(r.fair_key, fractor_item.fair_key), '') END""",
     "child_run_id": "r.child",
+    "duration": "coalesce(r.took, fractor_item.duration)",
     "snoozed_for": "nullif(coalesce(r.snooze, snoozed_for), '')",
     "snoozed_at": """CASE WHEN r.snooze IS NULL OR r.snooze = snoozed_for THEN snoozed_at
                           WHEN r.snooze <> '' THEN {now} END""",
@@ -143,12 +145,20 @@ def _record_others(
         else _next_move(each, children.get(each.claim.id), each.claim.id in resumed)
         for each in counted
     ]
-    move(settlement, Transition.END_ATTEMPT, moves, **_COLUMNS)
+    move(settlement, Transition.END_ATTEMPT, list(map(_timed, moves, counted)), **_COLUMNS)
     for completion, made in zip(counted, moves, strict=True):
         if made.failure and isinstance(completion.outcome, Failed):
             trace_failure(db, completion, completion.outcome, dead=made.state is ItemState.DEAD)
     add_failures(db, after_commit)
     return counted, committed, after_commit + [each.failure for each in moves if each.failure]
+
+
+def _timed(made: Move, completion: Completion) -> Move:
+    """Only an attempt that has begun leaves a duration, which `run.in_doubt` goes by."""
+    outcome = completion.outcome
+    if isinstance(outcome, Keyed) or (isinstance(outcome, Released) and not outcome.started):
+        return made
+    return made._replace(values=_Changes(*made.values)._replace(took=completion.duration))
 
 
 def _failed_attempt(completion: Completion, outcome: Failed, decision: str) -> FailedAttempt:

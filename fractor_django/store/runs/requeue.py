@@ -58,6 +58,9 @@ def requeue(
         order_key="order_key" if transition is Transition.REPLAY else "NULL",
         checkpoint_json="CASE WHEN ? THEN checkpoint_json END",
         redone="coalesce(redone, 0) + 1" if afresh else "redone",
+        # What its earlier attempts did has been undone.
+        duration="NULL" if afresh else "duration",
+        last_failure_id="NULL" if afresh else "last_failure_id",
         due_at="{now}",
         replays="replays + 1",
         committed="false",

@@ -3,8 +3,10 @@
 import pytest
 
 from fractor_django import BusinessError, Retry, Workflow, job
+from fractor_django.store.states.outcomes import Completion, Released
 from tests.integration.admin.pages import url
 from tests.sample.workers.basic import Double
+from tests.sample.workflows.undone import Sale
 from tests.store.runs.test_undo import hold
 
 
@@ -74,3 +76,23 @@ def test_an_attempt_that_is_stopped_as_it_runs_keeps_the_reason(stepper):
     item.cancel()
     stepper.execute(claims)
     assert (item.wait(0).error_code, item.error_code) == ("cancelled", "cancelled")
+
+
+@pytest.mark.parametrize("began", [True, False])
+def test_a_claim_that_is_given_back_unstarted_neither_raises_nor_ends_a_doubt(
+    stepper, order, began
+):
+    run = order[0]().enqueue()
+    for outcome in (Released(started=began), Released()):
+        stepper.record([Completion(claim, outcome) for claim in stepper.claim()])
+    run.cancel()
+    assert run.in_doubt.count() == began
+
+
+def test_a_job_that_was_undone_and_has_not_run_again_is_not_in_doubt(stepper, topic):
+    run = Sale(topic=topic, broken=("charge",)).enqueue()
+    stepper.drain()
+    run.replay()
+    reserve = run.items.get(job__name="reserve")
+    assert reserve.cancel() and reserve.replays == 1
+    assert reserve not in run.in_doubt
