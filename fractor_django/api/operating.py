@@ -23,6 +23,7 @@ from fractor_django.workflow.job import JobName, name_of
 from fractor_django.workflow.job_spec import JobSpec
 from fractor_django.workflow.kinds import for_kind
 
+from .corrected_keys import corrected_fair_key
 from .reading import in_own_schema
 
 T = TypeVar("T")
@@ -66,6 +67,9 @@ def correct(letter: DeadLetter, input: Any) -> Replayed:
     stored = waiting.values_list("input_json", flat=True).first()
     if stored and read(_is_same_input, spec, stored, text):
         text = stored
+    if spec.fair_by and (current := DeadLetter.objects.filter(pk=letter.pk).first()):
+        key = read(corrected_fair_key, spec, current, text)
+        return transact(lambda db: replay.replay_under_key(db, letter.pk, text, key))
     return transact(lambda db: replay.replay(db, [letter.pk], text))
 
 

@@ -81,6 +81,14 @@ def replay(db: Database, item_ids: list[int], input_json: str | None = None) -> 
     return replayed
 
 
+def replay_under_key(db: Database, item_id: int, input_json: str, fair_key: str | None) -> Replayed:
+    """Replay one letter with a corrected input, and the fair key that goes with that."""
+    replayed = replay(db, [item_id], input_json)
+    if replayed.count:
+        db.execute("UPDATE fractor_item SET fair_key = ? WHERE id = ?", fair_key, item_id)
+    return replayed
+
+
 def discard(db: Database, item_ids: list[int]) -> int:
     with Settlement(db, runs_of(db, item_ids)) as settlement:
         return discard_letters(settlement, item_ids)
