@@ -112,9 +112,9 @@ class Limit:
     def terms_for(self, input: object, owner: str = "this work") -> Terms:
         """This limit as it binds the item of `owner` with that input."""
         key = key_for(self.key, input, "limit's key", owner) if callable(self.key) else self.key
-        return self.terms_at(key or "")
+        return self._terms_at(key or "")
 
-    def terms_at(self, key: str) -> Terms:
+    def _terms_at(self, key: str) -> Terms:
         breaker = self.breaker
         return Terms(
             key,

@@ -128,7 +128,7 @@ def _are_aligned(bare: Sequence[Terms], stored: list[Terms]) -> bool:
 
 def _bare(limit: Limit) -> Terms:
     """A limit's terms, with an empty key where a function gives that."""
-    return limit.terms_at("" if callable(limit.key) else limit.key)
+    return limit._terms_at("" if callable(limit.key) else limit.key)
 
 
 def longest_periods() -> dict[str, float]:
