@@ -1,4 +1,5 @@
 import json
+import os
 from contextlib import suppress
 from datetime import date
 from io import StringIO
@@ -126,12 +127,16 @@ def check_import_killed_halfway(second_writes_are_marked, start, save):
         half, invalid = count // 2, count // 100
         valid = count - invalid
         files = [save(*rows(first, half), name=f"{first}.csv") for first in (0, half)]
+        # The second file is a pipe that nobody writes to, so the import cannot end before the kill.
+        os.rename(files[1], kept := f"{files[1]}.kept")
+        os.mkfifo(files[1])
         command = start("import_customers", *files)
-        halfway = JobRun.objects.filter(name="load", succeeded__gte=half)
+        halfway = JobRun.objects.filter(name="load", succeeded__gte=half // 4)
         peak = largest_process_until(command, halfway.exists)
         command.kill()
+        os.replace(kept, files[1])
         loaded = Customer.objects.filter(id__lt=count)
-        assert half <= loaded.count() < valid
+        assert half // 4 <= loaded.count() < half
 
         worker = start("fractor_worker", "--burst", "--verbosity=0")
         peak = max(peak, largest_process_until(worker, lambda: False))
@@ -150,7 +155,7 @@ def check_import_killed_halfway(second_writes_are_marked, start, save):
 @pytest.mark.timeout(300)
 @pytest.mark.any_database
 def test_an_import_killed_halfway_loads_each_valid_row_once(check_import_killed_halfway):
-    check_import_killed_halfway(6000)
+    check_import_killed_halfway(24_000)
 
 
 @pytest.mark.soak
