@@ -165,10 +165,10 @@ TABLES = [
         ],
         indexes=[
             models.Index(fields=["run_id"], name="fractor_place_of_run"),
-            partial_index("fractor_place_granted", "key", Q(("granted", True))),
-            partial_index("fractor_place_waiting", "key priority rank", Q(("granted", False))),
-            partial_index("fractor_place_turns", "key priority fair_key rank", Q(granted=False)),
-            partial_index("fractor_place_stalled", "run_id", Q(("stalled", True))),
+            partial_index("fractor_place_granted", "key", "granted"),
+            partial_index("fractor_place_waiting", "key priority rank", "NOT granted"),
+            partial_index("fractor_place_turns", "key priority fair_key rank", "NOT granted"),
+            partial_index("fractor_place_stalled", "run_id", "stalled"),
         ],
     ),
     table(
@@ -198,9 +198,7 @@ TABLES = [
         verbose_name="schedule",
         verbose_name_plural="schedules",
         indexes=[
-            partial_index(
-                "fractor_schedule_next", "next_at", Q(("paused", False), ("retry_at", None))
-            ),
+            partial_index("fractor_schedule_next", "next_at", "NOT paused AND retry_at IS NULL"),
             partial_index("fractor_schedule_retry", "retry_at", Q(("retry_at__isnull", False))),
             partial_index("fractor_schedule_item", "last_item", Q(("last_item__isnull", False))),
             partial_index("fractor_schedule_run", "last_run", Q(("last_run__isnull", False))),

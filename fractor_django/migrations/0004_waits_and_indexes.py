@@ -8,7 +8,7 @@ from django.db.models import Q
 from django.db.models.expressions import RawSQL
 from django.db.models.functions import Coalesce
 
-from fractor_django.models.fields import partial_index
+from fractor_django.models.fields import in_sql, partial_index
 
 from ._online import BuildIndexes
 
@@ -44,7 +44,7 @@ INDEXES = [
     AddIndex(
         "limitstate", partial_index("fractor_limit_wake", "wake_at", Q(("wake_at__isnull", False)))
     ),
-    AddIndex("limitstate", partial_index("fractor_limit_stalled", "key", Q(("stalled", True)))),
+    AddIndex("limitstate", partial_index("fractor_limit_stalled", "key", "stalled")),
     AddIndex(
         "limitstate", partial_index("fractor_limit_tripped", "open_until", Q(("open_until__gt", 0)))
     ),
@@ -56,10 +56,12 @@ INDEXES = [
             Q(("error__isnull", False), ("retry_at__isnull", False)),
         ),
     ),
+    RemoveIndex("admission", "fractor_admission_open"),
+    AddIndex("admission", partial_index("fractor_admission_open", "key item_id", "NOT ended")),
     RemoveConstraint("workflowrun", "fractor_run_unique"),
     AddIndex(
         "workflowrun",
-        partial_index("fractor_run_behind", "id", Q(("behind_twin", True), ("finished_at", None))),
+        partial_index("fractor_run_behind", "id", "behind_twin AND finished_at IS NULL"),
     ),
     AddIndex(
         "workflowrun",
@@ -73,9 +75,7 @@ INDEXES = [
             models.F("name"),
             models.F("unique_key"),
             Coalesce("behind_twin", models.Value(False)),
-            condition=Q(
-                ("finished_at__isnull", True), ("reopened", False), ("unique_key__isnull", False)
-            ),
+            condition=in_sql("finished_at IS NULL AND NOT reopened AND unique_key IS NOT NULL"),
             name="fractor_run_unique",
         ),
     ),

@@ -6,6 +6,7 @@ from typing import Any
 
 from django.db import models
 from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.models.expressions import RawSQL
 
 LARGEST_ID = 2**63 - 1
 
@@ -43,8 +44,17 @@ def choices(members: type[Enum]) -> list[tuple[Any, str]]:
     return [(member.value, member.name.lower()) for member in members]
 
 
-def partial_index(name: str, fields: str, condition: models.Q) -> models.Index:
+def in_sql(condition: str) -> models.Q:
+    """An index's condition in our own words, which one on a boolean needs.
+
+    SQLite uses the index only for a query that words it alike, and Django's versions differ.
+    """
+    return models.Q(RawSQL(condition, [], models.BooleanField()))
+
+
+def partial_index(name: str, fields: str, condition: models.Q | str) -> models.Index:
     """An index of the rows that match, on the fields that `fields` lists with spaces between."""
+    condition = in_sql(condition) if isinstance(condition, str) else condition
     return models.Index(name=name, fields=fields.split(), condition=condition)
 
 

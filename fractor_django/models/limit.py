@@ -33,7 +33,7 @@ class LimitState(EngineModel):
         indexes = [
             partial_index("fractor_limit_wake", "wake_at", Q(wake_at__isnull=False)),
             partial_index("fractor_limit_tripped", "open_until", Q(open_until__gt=0)),
-            partial_index("fractor_limit_stalled", "key", Q(stalled=True)),
+            partial_index("fractor_limit_stalled", "key", "stalled"),
         ]
 
 
@@ -91,7 +91,7 @@ class Admission(EngineModel):
         db_table = "fractor_admission"
         indexes = [
             models.Index(name="fractor_admission_rate", fields=["key", "counts_until"]),
-            partial_index("fractor_admission_open", "key item_id", Q(ended=False)),
+            partial_index("fractor_admission_open", "key item_id", "NOT ended"),
         ]
 
 
@@ -116,8 +116,8 @@ class Place(EngineModel):
         db_table = "fractor_place"
         indexes = [
             models.Index(name="fractor_place_of_run", fields=["run_id"]),
-            partial_index("fractor_place_granted", "key", Q(granted=True)),
-            partial_index("fractor_place_waiting", "key priority rank", Q(granted=False)),
-            partial_index("fractor_place_turns", "key priority fair_key rank", Q(granted=False)),
-            partial_index("fractor_place_stalled", "run_id", Q(stalled=True)),
+            partial_index("fractor_place_granted", "key", "granted"),
+            partial_index("fractor_place_waiting", "key priority rank", "NOT granted"),
+            partial_index("fractor_place_turns", "key priority fair_key rank", "NOT granted"),
+            partial_index("fractor_place_stalled", "run_id", "stalled"),
         ]

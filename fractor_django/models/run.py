@@ -30,7 +30,7 @@ from fractor_django.workflow.states import (
 )
 from fractor_django.workflow.unwind import PART
 
-from .fields import InstantField, KeyField, choices, link, partial_index
+from .fields import InstantField, KeyField, choices, in_sql, link, partial_index
 from .item import DeadLetter, WorkItem
 from .routing import EngineModel, EngineQuerySet
 from .step import TakesEvents
@@ -159,7 +159,7 @@ class WorkflowRun(EngineModel, TakesEvents):
         indexes = [
             models.Index(name="fractor_run_by_name", fields=["name", "id"]),
             models.Index(name="fractor_run_by_state", fields=["state", "id"]),
-            partial_index("fractor_run_behind", "id", Q(behind_twin=True, finished_at=None)),
+            partial_index("fractor_run_behind", "id", "behind_twin AND finished_at IS NULL"),
             partial_index("fractor_run_root", "root", Q(root__isnull=False)),
             partial_index("fractor_run_parent", "parent", Q(parent__isnull=False)),
             partial_index(
@@ -170,7 +170,7 @@ class WorkflowRun(EngineModel, TakesEvents):
             models.UniqueConstraint(
                 *("name", "unique_key", Coalesce("behind_twin", Value(False))),
                 name="fractor_run_unique",
-                condition=Q(unique_key__isnull=False, finished_at__isnull=True, reopened=False),
+                condition=in_sql("finished_at IS NULL AND NOT reopened AND unique_key IS NOT NULL"),
             )
         ]
 

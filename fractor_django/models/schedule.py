@@ -73,7 +73,7 @@ class Schedule(EngineModel):
         verbose_name = _("schedule")
         verbose_name_plural = _("schedules")
         indexes = [
-            partial_index("fractor_schedule_next", "next_at", Q(paused=False, retry_at=None)),
+            partial_index("fractor_schedule_next", "next_at", "NOT paused AND retry_at IS NULL"),
             partial_index("fractor_schedule_retry", "retry_at", Q(retry_at__isnull=False)),
             partial_index("fractor_schedule_failing", "name", FAILING),
             partial_index("fractor_schedule_item", "last_item", Q(last_item__isnull=False)),
