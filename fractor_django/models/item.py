@@ -6,7 +6,6 @@ from typing import Any, ClassVar, Generic, Self
 
 from django.db import models
 from django.db.models import Q
-from django.db.models.expressions import RawSQL
 from django.db.models.sql import Query
 from django.utils.translation import gettext_lazy as _
 
@@ -23,7 +22,7 @@ from fractor_django.workflow.states import ITEM_ENDS, BlockReason, ItemState, Ki
 
 from .blocked import FOR_OTHER_REASON
 from .failure import Failure
-from .fields import InstantField, KeyField, choices, link, partial_index
+from .fields import InstantField, KeyField, choices, in_sql, link, partial_index
 from .log import read_logs
 from .page import input_page
 from .routing import EngineModel, EngineQuerySet
@@ -38,7 +37,7 @@ DEAD_BY_ID = Q(state="dead", claim__gte=0)
 _SCHEDULED, _BLOCKED = Q(state="scheduled"), Q(state="blocked")
 _FOR_TURN = Q(state="blocked", held_by__isnull=True, child_run__isnull=True)
 _FOR_LIMIT_OR_CHILD = _BLOCKED & (Q(held_by__isnull=False) | Q(child_run__isnull=False))
-_FOR_OTHER_REASON = Q(RawSQL(FOR_OTHER_REASON, [], models.BooleanField()))
+_FOR_OTHER_REASON = in_sql(FOR_OTHER_REASON)
 _READY = Q(state="ready")
 _WITH_FAIR_KEY = _READY & Q(fair_key__isnull=False) & Q(claim__gte=0)
 _HAS_PLACE = Q(order_key__isnull=False) & ~Q(state="succeeded") & ~Q(state="cancelled")
