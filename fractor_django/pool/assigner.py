@@ -1,6 +1,7 @@
 """Decides which slot gets which tasks, and how many at a time (a chunk)."""
 
 from collections import deque
+from collections.abc import Hashable
 from itertools import islice
 from time import monotonic
 from typing import Any
@@ -33,6 +34,10 @@ class Assigner:
         #: Whether any two tasks may share a chunk, so that tasks need not be compared.
         self.uniform = uniform
         self._task_bytes = 1
+
+    def chunk_size(self, pace_key: Hashable) -> int:
+        """How many tasks fill a chunk, by their pace and by the size of those sent last."""
+        return min(self._pace.chunk_size(pace_key), max(1, _CHUNK_BYTES // self._task_bytes))
 
     def assign(self) -> None:
         children = [child for child in self._children if child.ready]
@@ -86,11 +91,10 @@ class Assigner:
         backlog = self._backlog
         first = backlog.popleft()
         chunk = [first]
-        size = 0 if first.alone or first.unchunked else self._pace.chunk_size(first.pace_key)
+        size = 0 if first.alone or first.unchunked else self.chunk_size(first.pace_key)
         slot.fast = size > 0
         # The last tasks are shared out evenly, so that the slots finish together.
         size = min(size, len(backlog) // (len(self._children) * len(child.slots)) + 1)
-        size = min(size, _CHUNK_BYTES // self._task_bytes)
         if self._max_items:
             size = min(size, self._max_items - child.tasks_sent)
         take = backlog.popleft

@@ -86,6 +86,10 @@ class Pool(Generic[TaskT]):
         """The slots whose process still takes tasks."""
         return [slot for child in self.children if child.takes_work for slot in child.slots]
 
+    def chunk_size(self, pace_key: Hashable = None) -> int:
+        """How many tasks a slot would get at a time; 0 if they are slow or not yet measured."""
+        return self._assigner.chunk_size(pace_key)
+
     def demand(self, per_slot: int, recent: float = 0.0) -> int:
         """How many more tasks would give `per_slot` to each slot that is making progress.
 

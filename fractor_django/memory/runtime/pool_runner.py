@@ -87,7 +87,7 @@ class PoolRunner:
 
     def demand(self) -> int:
         """How many more items its pool can use: one per idle slot, more where work is fast."""
-        return self.pool.demand(max(1, self.pool.pace.chunk_size(None) * _CHUNKS_AHEAD))
+        return self.pool.demand(max(1, self.pool.chunk_size() * _CHUNKS_AHEAD))
 
     def room(self) -> int:
         """How many more items it could start on now."""

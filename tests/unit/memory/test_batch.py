@@ -31,6 +31,7 @@ from tests.unit.memory.workers import (
     Number,
     Recorded,
     Shout,
+    Size,
     Square,
     Text,
     Unbuildable,
@@ -132,9 +133,10 @@ def test_bytes_arrive_whole_and_are_never_taken_for_a_pickle():
 
 def test_large_bytes_are_not_read_far_ahead():
     made = itertools.count()
-    supervisor = supervising(Echo, (Work(bytes(8 << 20)) for _ in made), 1)
-    assert len(list(itertools.islice(supervisor.stream(), 3))) == 3
-    assert next(made) < 20
+    supervisor = supervising(Size, (Work(bytes(8 << 20)) for _ in made), 1)
+    # Each is done in microseconds, so by its pace alone a slot could take thousands.
+    assert len(list(itertools.islice(supervisor.stream(), 30))) == 30
+    assert next(made) < 30 + 20
 
 
 def test_a_worker_lives_as_long_as_its_slot_and_is_closed(tmp_path):

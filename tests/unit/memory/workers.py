@@ -108,6 +108,11 @@ class Echo(Worker):
         return work
 
 
+class Size(Worker):
+    def process(self, work):
+        return len(work.input)
+
+
 class Recorded(Worker):
     def __init__(self, log):
         self.log, self.calls = log, 0
