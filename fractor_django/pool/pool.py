@@ -292,8 +292,9 @@ class Pool(Generic[TaskT]):
                 task.alone = len(started) > 1 or task.alone
         now = monotonic()
         for task, since in started.items():
+            task.duration, task.ended = now - since, now
             if task in losses:
-                task.outcome, task.duration, task.ended = losses[task], now - since, now
+                task.outcome = losses[task]
                 self.busy_seconds += task.duration
                 self._finished.append(task)
             else:

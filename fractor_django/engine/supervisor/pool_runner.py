@@ -179,9 +179,11 @@ class PoolRunner:
         self, wanted: Callable[[ClaimTask], bool] = lambda task: True
     ) -> list[Completion]:
         return [
-            Completion(claim, Released(task.interrupted))
+            completion
             for task in self.pool.withdraw(wanted)
-            for claim in task.claims
+            for completion in completions_of(
+                task.claims, Released(task.interrupted), task.duration, task.ended
+            )
         ]
 
     def _is_moving(self, now: float) -> bool:

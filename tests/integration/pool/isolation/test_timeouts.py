@@ -1,8 +1,10 @@
 """An attempt is asked to end at its timeout, before its process is killed."""
 
 import pytest
+from django.db import transaction
 
-from fractor_django import Supervisor, Work, WorkerPool
+from fractor_django import Queue, Supervisor, Work, WorkerPool
+from fractor_django.models import WorkItem
 from tests.processes import until
 from tests.sample import trace
 from tests.sample.models import Entry
@@ -48,6 +50,18 @@ def test_so_it_is_in_memory(topic, worker, note):
     supervisor.add_work_items([Work(topic), Work(topic, timeout=0.1)])
     assert [each.error_code for each in supervisor.run().errors] == ["timeout"] * 2
     assert trace.notes(topic) == [note] * 2
+
+
+def test_an_attempt_that_a_kill_of_its_process_cuts_short_keeps_its_duration(start_worker, topic):
+    start_worker("--processes", "1", "--threads", "2")
+    neighbour, victim = Neighbour.enqueue(topic), Neighbour.enqueue(topic)
+    until(lambda: len(trace.notes(topic)) == 2)
+    with transaction.atomic():
+        # The pause makes the supervisor give the neighbour back, where it would run it again.
+        Queue("default").pause()
+        victim.cancel(kill=True)
+    until(lambda: WorkItem.objects.get(pk=neighbour.pk).state == "ready")
+    assert WorkItem.objects.get(pk=neighbour.pk).duration > 0
 
 
 def test_a_process_that_is_about_to_be_killed_starts_nothing_new(burst, topic):
