@@ -20,8 +20,8 @@ def stretches_of(
     `replays` has the times, in order, at which the run's replayed items started.
     """
     if not items:
-        # Its items were pruned or cancelled. The job's own times span any rest before a replay.
-        known = job.started_at and job.finished_at and not reopened
+        # Its items were pruned. The job's own times span its waits, and any rest before a replay.
+        known = is_map and job.succeeded and job.started_at and job.finished_at and not reopened
         return [(job.started_at.timestamp(), job.finished_at.timestamp())] if known else []
     sampled = job.total > len(items)
     # An element that starts after its map has first ended comes of a replay further up.

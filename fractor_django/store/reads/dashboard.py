@@ -69,7 +69,7 @@ def first_items(db: Database, job_ids: list[int], states: Sequence[str]) -> list
 
 def worked(db: Database, job_ids: list[int], now: float) -> list[Worked]:
     """The attempts at each job's first and last succeeded items, and at its first other ones."""
-    states = ("succeeded", "running", "scheduled", "dead", "blocked")
+    states = ("succeeded", "running", "scheduled", "dead", "blocked", "cancelled")
     parts = [
         f"""SELECT item.id FROM {{rows: job int, state text}} AS r CROSS JOIN fractor_item AS item
             WHERE item.id {{in_query}}({_of_job(ENDS, order)}){{end_query}}"""
@@ -94,7 +94,9 @@ def worked(db: Database, job_ids: list[int], now: float) -> list[Worked]:
         elif state == "running":
             ended, took = now, now - (began or now)
         elif state != "succeeded":
-            ended, took = failed, failed_in
+            # The last attempt has failed, or else it was stopped or came to a wait.
+            stopped = took and began and began > (failed or 0)
+            ended, took = (began + took, took) if stopped else (failed, failed_in or None)
         if ended is not None and took is not None:
             found.append(Worked(job_id, bool(replayed), ended, max(0.0, took)))
     return found

@@ -162,6 +162,21 @@ def test_a_single_jobs_duration_is_that_of_its_attempt(admin_client, topic):
     assert [row.seconds and round(row.seconds) for row in rows] == [7, 3, None]
 
 
+def test_a_job_that_is_cancelled_as_it_waits_does_not_count_the_wait(admin_client, deploy):
+    class Approval(Workflow):
+        @job
+        def ask(self, ctx) -> None:
+            ctx.wait_for("answer")
+
+    deploy(Approval)
+    run = Approval().enqueue()
+    drain()
+    age(600)
+    run.cancel()
+    [row] = admin_client.get(url("workflowrun_change", run.pk)).context["rows"]
+    assert row.job.state == "cancelled" and 0 < row.seconds < 300
+
+
 def test_listing_a_maps_elements_is_no_attempt(db):
     Wide(size=3).enqueue()
     drain()
