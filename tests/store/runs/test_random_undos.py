@@ -87,8 +87,9 @@ def test_each_success_is_undone_once_in_order_and_never_used_after(
         stepper.drain()
         if run.wait(0).state == "succeeded":
             break
-        cancelled = run.jobs.filter(state="cancelled").first() or run.jobs.first()
-        run.rerun_from(cancelled.name) if run.state == "cancelled" else run.replay()
+        # A rerun is refused from a job whose need has failed.
+        first = run.jobs.filter(state__in=["failed", "cancelled"]).first() or run.jobs.first()
+        run.rerun_from(first.name) if run.state == "cancelled" else run.replay()
     assert run.state == "succeeded"
     assert_nothing_stands_but_the_output(run, topic)
     assert not bookkeeping_violations()
