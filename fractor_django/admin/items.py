@@ -20,6 +20,7 @@ from fractor_django.workflow.states import Kind
 
 from . import consequences
 from .batch_rows import batch_page
+from .cancelling import CancellingSection
 from .correction import CorrectionForm
 from .failures import masked_failure
 from .filters import Filter, ItemFilter
@@ -85,7 +86,7 @@ def item_page(
     )
 
 
-class ItemSection(Section):
+class ItemSection(CancellingSection):
     """The Work items tab, where one item can be cancelled, killed or started early."""
 
     routes = [
@@ -102,17 +103,10 @@ class ItemSection(Section):
     def change(self, request: HttpRequest, pk: int) -> HttpResponse:
         return show_item(self, request, pk)
 
-    def cancel(self, request: HttpRequest, pk: int) -> HttpResponse:
-        item, back = self._find(pk)
-        kill, ended = "kill" in request.POST, _("%s has ended already.") % item
-        if item.finished:
-            return self.refused(request, ended, back)
-        if "confirmed" not in request.POST:
-            said, title = consequences.of_cancelling(item), _("Cancel %s?") % item
-            verb = _("Cancel the work item")
-            return self.confirmation(request, title, said, back, verb=verb, can_kill=True)
-        if not item.cancel(kill):
-            return self.refused(request, ended, back)
+    def _cancel_question(self, item: WorkItem) -> tuple[list[str], str]:
+        return consequences.of_cancelling(item), _("Cancel the work item")
+
+    def _cancel_answer(self, item: WorkItem, kill: bool) -> str:
         if item.finished:
             what = (
                 _("%s is a dead letter now.")
@@ -126,7 +120,7 @@ class ItemSection(Section):
             said.append(_("Its run is now %s.") % label_of(state))
         elif item.job_id:
             said.append(_("Its run goes on with its other work, and cannot succeed."))
-        return self.done(request, (pk, item), " ".join(said), back)
+        return " ".join(said)
 
     def run_now(self, request: HttpRequest, pk: int) -> HttpResponse:
         item, back = self._find(pk)

@@ -17,19 +17,20 @@ from fractor_django.registry import registry
 from fractor_django.store.backends.connect import database
 
 from . import consequences
+from .cancelling import CancellingSection
 from .diagram import Diagram
 from .filters import RunFilter
 from .item_rows import listed_items
 from .run_jobs import job_rows
 from .run_rows import add_waits, listed_runs, seconds_of
-from .section import OPERATE, REPLAY, Route, Section
+from .section import OPERATE, REPLAY, Route
 from .step_rows import untaken_events
 from .stopping import stopping_by_run
 
 CHILDREN = STOPPING = 20
 
 
-class RunSection(Section):
+class RunSection(CancellingSection):
     """The Runs tab, where a run can be cancelled, killed, replayed, or rerun from a job."""
 
     routes = [
@@ -91,26 +92,19 @@ class RunSection(Section):
             registered=registry.definition(run.name) is not None,
         )
 
-    def cancel(self, request: HttpRequest, pk: int) -> HttpResponse:
-        run, back = self._find(pk)
-        kill, ended = "kill" in request.POST, _("%s has ended already.") % run
-        if run.finished:
-            return self.refused(request, ended, back)
-        if "confirmed" not in request.POST:
-            said, title = consequences.of_cancelling_run(run), _("Cancel %s?") % run
-            verb = _("Cancel the run")
-            return self.confirmation(request, title, said, back, verb=verb, can_kill=True)
-        if not run.cancel(kill):
-            return self.refused(request, ended, back)
+    def _cancel_question(self, run: WorkflowRun) -> tuple[list[str], str]:
+        return consequences.of_cancelling_run(run), _("Cancel the run")
+
+    def _cancel_answer(self, run: WorkflowRun, kill: bool) -> str:
         what = (_("Cancelled %s.") if run.finished else _("%s ends once its undos have run.")) % run
-        if count := len(stopping_by_run().get(pk, ())):
+        if count := len(stopping_by_run().get(run.pk, ())):
             asked = ngettext(
                 "%d attempt is still running, asked to stop.",
                 "%d attempts are still running, asked to stop.",
                 count,
             )
             what += f" {_being_killed(count) if kill else asked % count}"
-        return self.done(request, (pk, run), what, back)
+        return what
 
     def kill(self, request: HttpRequest, pk: int) -> HttpResponse:
         run, back = self._find(pk)
