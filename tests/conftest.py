@@ -8,6 +8,7 @@ from django.db import connection
 from fractor_django.core.serialization import known_types
 from fractor_django.models import SupervisorState
 from fractor_django.registry import registry
+from fractor_django.store.backends.connect import database
 from tests.processes import Command, until
 from tests.stepping import Stepper
 
@@ -101,3 +102,20 @@ def own_types():
     known_types._value_types.update(before)
     # Any registration makes the codecs look again.
     known_types.register_value_type(str, before[str])
+
+
+@pytest.fixture
+def analyse(transactional_db):
+    """Gathers statistics, as autovacuum does, or an application's `PRAGMA optimize` on SQLite."""
+
+    def gather():
+        database().execute("ANALYZE")
+        if not database().shared:
+            # A supervisor's connection is not the one that has gathered them.
+            connection.close()
+            database().dedicate()
+
+    yield gather
+    if not database().shared:
+        database().execute("DROP TABLE IF EXISTS sqlite_stat1")
+        connection.close()

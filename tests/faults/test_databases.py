@@ -259,11 +259,11 @@ def cost_of_a_claim(only_run=None):
 
 @pytest.mark.slow
 @pytest.mark.timeout(400)
-def test_a_million_paused_delayed_and_held_items_add_nothing_to_a_claim(transactional_db):
+def test_a_million_paused_delayed_and_held_items_add_nothing_to_a_claim(transactional_db, analyse):
     Queue("paused").pause()
     small = cost_of_a_claim()
     # The planner's statistics are those of the empty table.
-    database().execute("ANALYZE fractor_item")
+    analyse()
     database().execute(
         """WITH RECURSIVE series (n) AS (
                SELECT 1 UNION ALL SELECT n + 1 FROM series WHERE n < 333334)
@@ -281,9 +281,9 @@ def own_run(clock_set_back=0):
     return claim.OwnRun(run.pk, began, run.created_at.timestamp() + clock_set_back)
 
 
-def test_an_older_backlog_adds_nothing_to_a_claim_for_one_run(transactional_db):
+def test_an_older_backlog_adds_nothing_to_a_claim_for_one_run(transactional_db, analyse):
     small = cost_of_a_claim(own_run())
-    database().execute("ANALYZE fractor_item")
+    analyse()
     for priority in (Priority.HIGH, Priority.NORMAL):
         faults.Errand.enqueue_many([None] * 50_000, priority=priority)
     backlog_at = database().now()

@@ -18,6 +18,8 @@ BUSY_SECONDS = 300
 POLL_SECONDS, DEAF_POLL_SECONDS = 0.025, 0.003
 # `update_each` counts changed rows from this size up. Below it, the savepoint costs too much.
 COUNTED_ROWS = 100
+# How often a dedicated connection looks whether the schema has changed.
+SCHEMA_SECONDS = 1.0
 
 
 class SQLite(Database):
@@ -46,6 +48,8 @@ class SQLite(Database):
     }
     announced = False
     _dedicated: Any = None
+    _schema: int | None = None
+    _schema_at = 0.0
 
     @contextmanager
     def atomic(self) -> Iterator[None]:
@@ -92,6 +96,32 @@ class SQLite(Database):
             # A batch's changed pages and its temporary tables then stay in memory.
             self.execute("PRAGMA cache_size = -16000")
             self.execute("PRAGMA temp_store = MEMORY")
+            self._schema, self._schema_at = None, 0.0
+        # A connection reads the statistics anew whenever the schema has changed.
+        if monotonic() >= self._schema_at:
+            self._schema_at = monotonic() + SCHEMA_SECONDS
+            if self._schema != (schema := self.value("PRAGMA schema_version")):
+                self._distrust_statistics()
+                self._schema = schema
+
+    def _distrust_statistics(self) -> None:
+        """Plan as for large tables, though an application's ANALYZE may have found them small.
+
+        The planner keeps what it has loaded. The rollback leaves the stored statistics alone, as
+        `PRAGMA optimize` would gather them again and again.
+        """
+        stored = self.column("SELECT name FROM sqlite_schema WHERE name GLOB 'sqlite_stat[14]'")
+        if not stored:
+            return
+        with self.atomic():
+            for table in stored:
+                self.execute(f"DELETE FROM {table} WHERE tbl GLOB 'fractor_*'")
+            self.execute(
+                """INSERT INTO sqlite_stat1 SELECT name, NULL, '1048576' FROM sqlite_schema
+                   WHERE type = 'table' AND name GLOB 'fractor_*'"""
+            )
+            self.execute("ANALYZE sqlite_schema")
+            self.connection.set_rollback(True)
 
     def update_each(self, sql: str, rows: list[Any], keys: str) -> list[Any]:
         # Nearly always every row is changed, and counting is far cheaper than RETURNING.

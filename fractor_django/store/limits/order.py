@@ -62,14 +62,14 @@ _BEHIND_TWINS = f"""SELECT id, line, queue FROM fractor_item
 _UNLOCKED = unlocked_page("fractor_item", "id {in_ids}", "{row}")
 _STALLS = f"""
     SELECT * FROM (
-        SELECT state.key, item.id, item.name, (SELECT count(*) - 1 FROM (
-            SELECT 1 FROM fractor_item WHERE {HAS_PLACE} AND order_key = state.key LIMIT ?
+        SELECT held.key, held.holder_id, (
+            SELECT name FROM fractor_item
+            WHERE id = {{looked_up:held.holder_id}} AND {{unindexed:state}} = 'dead'
+        ) AS name, (SELECT count(*) - 1 FROM (
+            SELECT 1 FROM fractor_item WHERE {HAS_PLACE} AND order_key = held.key LIMIT ?
         ) AS counted) AS behind
-        FROM fractor_limit AS state CROSS JOIN fractor_item AS item
-        WHERE state.stalled AND item.id = {{looked_up:state.holder_id}}
-          AND item.state || '' = 'dead'
-        ORDER BY state.key) AS stall
-    WHERE behind > 0 LIMIT ?"""
+        FROM fractor_limit AS held WHERE held.stalled ORDER BY held.key) AS stall
+    WHERE name IS NOT NULL AND behind > 0 LIMIT ?"""
 
 
 def behind_twin(key: str) -> Hold:

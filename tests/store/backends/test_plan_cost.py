@@ -95,12 +95,6 @@ def meter(request, transactional_db, own_registry):
     connection.close()
 
 
-def analyse():
-    # SQLite has no autovacuum, and so no statistics.
-    if database().shared:
-        database().execute("ANALYZE")
-
-
 def cost_of_draining(meter):
     meter.cost = 0
     meter.drain()
@@ -115,7 +109,7 @@ def add_other_work():
         WorkItem.objects.filter(queue=state).update(state=state)
 
 
-def test_other_work_adds_nothing_to_recording_successes_and_failures(meter):
+def test_other_work_adds_nothing_to_recording_successes_and_failures(meter, analyse):
     Halve.enqueue_many(range(20))
     small = cost_of_draining(meter)
     analyse()
@@ -125,7 +119,7 @@ def test_other_work_adds_nothing_to_recording_successes_and_failures(meter):
     assert WorkItem.objects.filter(state="dead").count() == 20
 
 
-def test_other_work_adds_nothing_to_settling_a_run(meter):
+def test_other_work_adds_nothing_to_settling_a_run(meter, analyse):
     Stages().enqueue()
     small = cost_of_draining(meter)
     analyse()

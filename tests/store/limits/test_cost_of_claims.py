@@ -15,7 +15,7 @@ from fractor_django.store.limits import foreign, order, usage
 from fractor_django.store.states.outcomes import Completion, Succeeded
 from tests.sample.workers.tenants import ForTenant, InOrder, OnePerTenant, TakesTurns, TwoLimits
 from tests.stepping import Stepper
-from tests.store.backends.test_plan_cost import ROWS_READ, analyse
+from tests.store.backends.test_plan_cost import ROWS_READ
 
 from .conftest import inputs
 
@@ -57,7 +57,7 @@ def cost_of_starting(supervisor, worker, tenant):
 
 
 @pytest.mark.parametrize("worker", [TakesTurns, OnePerTenant, InOrder, TwoLimits])
-def test_a_quiet_tenant_reads_none_of_a_noisy_ones_backlog(supervisor, worker):
+def test_a_quiet_tenant_reads_none_of_a_noisy_ones_backlog(supervisor, worker, analyse):
     costs = []
     for size in (SMALL, LARGE):
         worker.enqueue_many(("noisy", number) for number in range(size))
@@ -68,7 +68,7 @@ def test_a_quiet_tenant_reads_none_of_a_noisy_ones_backlog(supervisor, worker):
     assert costs[1] < 3 * costs[0]
 
 
-def test_work_whose_code_is_not_here_is_not_read(supervisor, monkeypatch):
+def test_work_whose_code_is_not_here_is_not_read(supervisor, monkeypatch, analyse):
     monkeypatch.setattr(foreign, "HARMLESS", 0)
     costs = []
     for size in (SMALL, LARGE):
@@ -85,7 +85,7 @@ def test_work_whose_code_is_not_here_is_not_read(supervisor, monkeypatch):
     assert costs[1] < 3 * costs[0]
 
 
-def test_a_start_does_not_count_its_rates_window(supervisor, own_registry, monkeypatch):
+def test_a_start_does_not_count_its_rates_window(supervisor, own_registry, monkeypatch, analyse):
     monkeypatch.setattr(usage, "LARGE_WINDOW", SMALL)
 
     class Daily(ForTenant):
@@ -101,7 +101,7 @@ def test_a_start_does_not_count_its_rates_window(supervisor, own_registry, monke
     assert Admission.objects.count() > LARGE and costs[1] < 3 * costs[0]
 
 
-def test_finding_a_stall_reads_none_of_the_work_behind_it(supervisor, monkeypatch):
+def test_finding_a_stall_reads_none_of_the_work_behind_it(supervisor, monkeypatch, analyse):
     monkeypatch.setattr(order, "MOST_COUNTED", SMALL)
     InOrder.enqueue(("a", -1))
     supervisor.drain()
