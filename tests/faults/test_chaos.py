@@ -38,6 +38,7 @@ class Chaos:
         self._dice, self._size = Random(SEED), ITEMS // FAULTS
         self.fleet = Fleet(self._dice, start, server)
         self.loads = Loads(self._dice, self._size)
+        self.loads.start_schedules()
         self.operator, self._holder = Operator(self._dice), LockHolder(self._dice)
         self.faults, self.actions = Counter(), Counter()
         self._features = cycle(self.loads.features())
@@ -49,6 +50,7 @@ class Chaos:
         for feature in islice(self._features, 2):
             feature()
         self.loads.send()
+        self.loads.crowd()
         self.loads.plain()
         running = WorkItem.objects.filter(state="running")
         until(lambda: running.exists() or not ready.exists(), 300)
@@ -110,7 +112,7 @@ def test_no_promise_breaks_under_random_faults(own_server, start, settings):
 
 @pytest.mark.parametrize("guarded", [True, False])
 def test_the_audit_goes_red_without_the_claim_guard(postgresql_only, start_worker, topic, guarded):
-    options = {"fractor": {"LEASE": LEASE}, "WITHOUT_CLAIM_GUARD": not guarded}
+    options = {"fractor": {"LEASE": LEASE}, "WITHOUT_GUARD": None if guarded else "claim"}
     frozen = start_worker("--processes", "2", **options)
     run = Relay(topic=topic).enqueue()
     until(lambda: len(trace.notes(topic)) == 2)

@@ -1,5 +1,4 @@
 import os
-import re
 import sys
 import threading
 import time
@@ -15,8 +14,8 @@ class SampleConfig(AppConfig):
     name = "tests.sample"
 
     def ready(self):
-        if getattr(settings, "WITHOUT_CLAIM_GUARD", False):
-            _remove_claim_guard()
+        if guard := getattr(settings, "WITHOUT_GUARD", None):
+            _remove_guard(guard)
         if getattr(settings, "BUSY_READY", False):
             _query_and_hold_a_lock()
         if topic := getattr(settings, "CHILD_START_TOPIC", None):
@@ -45,12 +44,10 @@ def _send_spans_to_a_file(topic):
     set_tracer_provider(tracer_provider(topic, batched=True))
 
 
-def _remove_claim_guard():
-    from fractor_django.store.backends.database import Database
+def _remove_guard(name):
+    from tests.faults.chaos import guards
 
-    translate = Database._translate.__func__
-    guard = re.compile(r"claim = (r\.fence|\?) AND state \|\| '' = 'running'( AND NOT committed)?")
-    Database._translate = classmethod(lambda cls, sql: translate(cls, guard.sub(r"\1 > 0", sql)))
+    guards.remove(name)
 
 
 def _query_and_hold_a_lock():

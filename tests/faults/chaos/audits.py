@@ -31,6 +31,7 @@ def violations(loads, forgiven):
         *schedules(loads),
         *undos(forgiven),
         *places_of_runs(),
+        *fair_turns(),
     ]
 
 
@@ -187,3 +188,15 @@ def places_of_runs():
             yield from _descents(f"the runs of {tenant}", turns)
     if left := list(Place.objects.values_list("run_id", "key")):
         yield f"places: ended runs keep {left}"
+
+
+def fair_turns():
+    """No supervisor gives a key a second turn while another key has yet to be offered its first.
+
+    Each goes round the keys by itself, and a fault can delay a start for any time after its claim.
+    So this counts by supervisor, and only the starts at which nobody had reached for the newcomer.
+    """
+    ahead = succeeded("ChaosFair").filter(result_json="true")
+    turns = ahead.values_list("fair_key", "supervisor_id").annotate(n=Count("id")).filter(n__gt=1)
+    for key, supervisor, count in turns:
+        yield f"turns: supervisor {supervisor} started {count} of {key} before its newcomer"

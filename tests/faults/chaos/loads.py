@@ -28,10 +28,12 @@ class Loads:
         #: For each debounced account: the last call's number, and its item or run.
         self.last_calls = {}
         self.first_slots = {}
+
+    def start_schedules(self):
         for overlap, target in [("allow", work.ChaosTick), ("wait", work.ChaosTick)]:
-            self._schedule(overlap, target, f"tick {overlap}", overlap)
-        self._schedule("skip", work.ChaosTick, "tick skip", "skip")
-        self._schedule("limited", work.ChaosTickRun, {"account": "tick"}, "allow")
+            self.schedule(overlap, target, f"tick {overlap}", overlap)
+        self.schedule("skip", work.ChaosTick, "tick skip", "skip")
+        self.schedule("limited", work.ChaosTickRun, {"account": "tick"}, "allow")
 
     def features(self):
         firsts = [self.orders, self.postings, self.listeners, self.debounced, self.ledger]
@@ -39,7 +41,12 @@ class Loads:
 
     def plain(self):
         key = self._dice.choice([None, None, "a", "b", "c"])
-        self._many(work.ChaosPlain, range(self._size), fair_key=key)
+        self.many(work.ChaosPlain, range(self._size), fair_key=key)
+
+    def crowd(self, size=30):
+        """One key's many items and, behind them in the same statement, another key's only one."""
+        contest = next(self._numbers)
+        self.many(work.ChaosFair, [(contest, "crowd")] * size + [(contest, "newcomer")])
 
     def ledger(self):
         Ledger(account=f"account {next(self._numbers)}", size=max(self._size // 10, 20)).enqueue()
@@ -59,15 +66,15 @@ class Loads:
         account = f"turn {self._dice.randrange(3)}"
         for _ in range(3):
             worker = self._dice.choice([work.ChaosInOrder, work.ChaosInOrderAtOnce])
-            self._many(worker, [(account, next(self._numbers)) for _ in range(2)])
+            self.many(worker, [(account, next(self._numbers)) for _ in range(2)])
 
     def gathered(self):
-        self._many(work.ChaosGathered, [("gathered", next(self._numbers)) for _ in range(30)])
+        self.many(work.ChaosGathered, [("gathered", next(self._numbers)) for _ in range(30)])
 
     def limited(self):
-        self._many(work.ChaosTurnstile, range(5))
+        self.many(work.ChaosTurnstile, range(5))
         if not WorkItem.objects.filter(name="sample.ChaosMetered", state__in=UNFINISHED).exists():
-            self._many(work.ChaosMetered, range(16))
+            self.many(work.ChaosMetered, range(16))
 
     def listeners(self):
         item = work.chaos_listener.enqueue(f"ear {next(self._numbers)}", EVENTS)
@@ -100,10 +107,10 @@ class Loads:
         for schedule in Schedule.objects.filter(name__in=self.first_slots):
             schedule.pause()
 
-    def _schedule(self, name, target, input, overlap):
+    def schedule(self, name, target, input, overlap):
         cron = Cron("* * * * * *", input=input, overlap=overlap, catch_up=100_000)
         with transaction.atomic():
             self.first_slots[name] = Schedule.objects.set(name, target, cron).next_at
 
-    def _many(self, worker, inputs, **options):
+    def many(self, worker, inputs, **options):
         self.enqueued[f"sample.{worker.__name__}"] += worker.enqueue_many(inputs, **options)

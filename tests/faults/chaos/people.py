@@ -24,7 +24,7 @@ def _one_of(dice, rows):
 def _unfinished_items():
     # A schedule's audit counts on each `StartSlot`, and most items are plain ones.
     items = WorkItem.objects.filter(state__in=UNFINISHED, name__startswith="sample.")
-    return items.exclude(name="sample.ChaosPlain")
+    return items.exclude(name__in=["sample.ChaosPlain", "sample.ChaosFair"])
 
 
 def _unfinished_runs():

@@ -5,6 +5,9 @@ import time
 from contextlib import suppress
 from zlib import crc32
 
+from django.conf import settings
+from django.db import connection
+
 from fractor_django import (
     Batch,
     EventTimeout,
@@ -17,6 +20,8 @@ from fractor_django import (
     job,
     worker,
 )
+from fractor_django.models import WorkItem
+from tests.sample import trace
 from tests.sample.models import Entry
 
 from .chaos import STUBBORN, _span
@@ -25,16 +30,30 @@ ATOMIC = {"atomic": True, "retry": STUBBORN}
 #: An account, and a number to post to it.
 Line = tuple[str, int]
 LINES = 5
+#: The number that `ChaosGathered` always refuses, and the tenant whose orders never ship.
+REFUSED, DOOMED = -1, "doomed"
 
 
 class Mishap(ValueError):
     """Dead until it is replayed."""
 
 
+def happens(chance):
+    """Under the setting `CHAOS_STEADY`, only what is certain happens."""
+    return chance >= 1 if getattr(settings, "CHAOS_STEADY", False) else random.random() < chance
+
+
+def linger():
+    """Under the setting `CHAOS_GATE`, leave a note on that topic and wait at its gate."""
+    if topic := getattr(settings, "CHAOS_GATE", None):
+        trace.note(topic)
+        trace.pass_gate(topic)
+
+
 def stumble(dead=0.0, passing=0.03):
-    if random.random() < passing:
+    if happens(passing):
         raise ConnectionError("a passing fault")
-    if random.random() < dead:
+    if happens(dead):
         raise Mishap
 
 
@@ -49,6 +68,7 @@ def post_twice(account, number, dead=0.0):
     ctx = current_context()
     ctx.step("open", post, account, 2 * number, dead, atomic=True)
     ctx.sleep(0.01)
+    linger()
     ctx.step("close", post, account, 2 * number + 1, dead, atomic=True)
 
 
@@ -58,6 +78,21 @@ class ChaosPlain(Worker[int, int]):
 
     def process(self, work):
         return work.input
+
+
+class ChaosFair(Worker[tuple[int, str], bool]):
+    """Takes a contest and a side. Tells whether no claim has reached for the newcomer yet."""
+
+    queue, retry = "bulk", STUBBORN
+    fair_by = lambda entrant: f"contest {entrant[0]} {entrant[1]}"  # noqa: E731
+
+    def process(self, work):
+        key = f"contest {work.input[0]} newcomer"
+        waiting = WorkItem.objects.filter(state="ready", queue=self.queue, fair_key=key, claim=0)
+        if connection.vendor == "postgresql":
+            # Peers rightly pass over a row that a claim has locked, even if that is rolled back.
+            waiting = waiting.extra(where=["xmax::text = '0'"])
+        return waiting.exists()
 
 
 class ChaosMetered(Worker[int, None]):
@@ -99,7 +134,8 @@ class ChaosGathered(Worker[Line, list[float]]):
         Entry.objects.bulk_create(Entry(account=name, number=number) for name, number in lines)
         stumble(dead=0.1)
         span = _span(0.02)
-        return [WorkResult(error="refused") if random.random() < 0.03 else span for _ in works]
+        refused = [number == REFUSED or happens(0.03) for _, number in lines]
+        return [WorkResult(error="refused") if each else span for each in refused]
 
 
 class ChaosTurnstile(Worker[int, list[float]]):
@@ -111,7 +147,9 @@ class ChaosTurnstile(Worker[int, list[float]]):
 
     def process(self, work):
         current_context().sleep(0.01)
-        return _span(0.02)
+        start = time.monotonic()
+        linger()
+        return [start, _span(0.02)[1]]
 
 
 class ChaosPipeline(Workflow):
@@ -132,7 +170,7 @@ class ChaosPipeline(Workflow):
     @job(each=weigh, batch=25, tolerate=True, concurrency=2, **ATOMIC)
     def load(self, ctx) -> int:
         Entry.objects.create(account=ctx.output["epoch"], number=ctx.each_value)
-        return WorkResult(error="refused") if random.random() < 0.01 else ctx.each_value
+        return WorkResult(error="refused") if happens(0.01) else ctx.each_value
 
     @job(needs=load, refresh=True, retry=STUBBORN)
     def total(self, ctx) -> int:
@@ -278,7 +316,8 @@ class ChaosOrder(Workflow):
 
     @job(needs=[pick, parcel, approve], limit=Limit(lambda _: "dock", ordered=True), **ATOMIC)
     def ship(self, ctx) -> int:
-        return take(ctx, "ship", ctx.output["parcel"]["pack"], dead=0.1)
+        dead = 1 if self.tenant == DOOMED else 0.1
+        return take(ctx, "ship", ctx.output["parcel"]["pack"], dead)
 
     @ship.undo
     def recall(self, ctx, result: int) -> None:
