@@ -1,11 +1,14 @@
 """What an action will do, or why it cannot be done, as its question tells the user."""
 
+from collections.abc import Collection
 from typing import Any
 
 from django.utils.translation import gettext as _
 
 from fractor_django import ReplayRefused
+from fractor_django.insights.waits import Scene
 from fractor_django.insights.wording import label_of
+from fractor_django.models import WorkflowRun
 from fractor_django.workflow.rerun import plan_rerun
 from fractor_django.workflow.states import UNDO_KINDS, ItemState
 
@@ -15,7 +18,7 @@ def of_cancelling(item: Any) -> list[str]:
     if item.kind in UNDO_KINDS:
         return [_("It is an undo, which stays owed: it becomes a dead letter, and its run fails.")]
     said = [
-        _("It is running, and is asked to stop.")
+        (unattended([item]) or _("It is running, and is asked to stop."))
         if item.state == ItemState.RUNNING
         else _("It is dropped for good. If it has started meanwhile, it is asked to stop.")
     ]
@@ -26,16 +29,35 @@ def of_cancelling(item: Any) -> list[str]:
     if item.job_id:
         run, job = item.run, item.job.name
         facts = {"job": job, "run": run}
-        said.append(
-            _(
-                "The job “%(job)s” then cannot succeed, so %(run)s will end as cancelled once its "
-                "other work has finished, unless that fails."
-            )
-            % facts
+        ends = _(
+            "The job “%(job)s” then cannot succeed, so %(run)s will end as cancelled, unless its "
+            "other work fails."
         )
+        said += [ends % facts, of_dooming(run)]
         if later := _in_order(run, run.graph.descendants([job])):
             said.append(_("These jobs need it, and will not finish: %s.") % later)
+        said += _of_ancestors(run)
     return said
+
+
+def of_dooming(run: Any) -> str:
+    """What a run does once one of its jobs cannot succeed."""
+    if not _has_undos(run):
+        return _("%s goes on with its other work.") % run
+    return (
+        _(
+            "%s goes on until all that is left of it sleeps or waits for an event. That is then "
+            "stopped, and what has succeeded and has an undo is undone, in its child runs too."
+        )
+        % run
+    )
+
+
+def unattended(items: Collection[Any]) -> str:
+    """Words for claimed items that no live supervisor could stop. Empty if any has one."""
+    if not items or any(map(Scene(items).is_attended, items)):
+        return ""
+    return _("Its supervisor is gone or out of contact, so it ends only once another rescues it.")
 
 
 def of_cancelling_run(run: Any) -> list[str]:
@@ -45,11 +67,9 @@ def of_cancelling_run(run: Any) -> list[str]:
         _("What is running is asked to stop."),
         _("A cancelled run cannot be replayed, only rerun from a job."),
     ]
-    if run.undoable or any(node.undo for node in run.graph.nodes):
+    if _has_undos(run):
         said.append(_("What has succeeded and has an undo is undone before the run ends."))
-    if run.parent_id:
-        said.append(_("Its parent, run #%d, then cannot succeed.") % run.parent_id)
-    return said
+    return said + _of_ancestors(run)
 
 
 def of_rerunning(run: Any, name: str, stopping: bool) -> list[str]:
@@ -76,6 +96,17 @@ def of_rerunning(run: Any, name: str, stopping: bool) -> list[str]:
     if any(job.pruned for job in jobs.values()):
         said.append(_("Some outputs have been pruned. If it needs those, it is refused."))
     return said
+
+
+def _of_ancestors(run: Any) -> list[str]:
+    said = []
+    while run := WorkflowRun.objects.filter(pk=run.parent_id).first() if run.parent_id else None:
+        said += [_("%s, which started it, then cannot succeed.") % run, of_dooming(run)]
+    return said
+
+
+def _has_undos(run: Any) -> bool:
+    return bool(run.undoable or any(node.undo for node in run.graph.nodes))
 
 
 def _in_order(run: Any, names: Any) -> str:

@@ -81,7 +81,7 @@ def item_page(
         logs=[replace(entry, message=secrets.text(entry.message)) for entry in item.logs],
         progress=item.progress and masked_progress(item.progress, secrets),
         more_failures=len(failures) > ATTEMPTS,
-        run_cancelled=item.job_id and _run_state(item) == RunState.CANCELLED,
+        run_cancelled=item.job_id and _run_of(item).filter(state=RunState.CANCELLED).exists(),
         form=form,
     )
 
@@ -107,19 +107,22 @@ class ItemSection(CancellingSection):
         return consequences.of_cancelling(item), _("Cancel the work item")
 
     def _cancel_answer(self, item: WorkItem, kill: bool) -> str:
-        if item.finished:
-            what = (
-                _("%s is a dead letter now.")
-                if item.state == ItemState.DEAD
-                else _("Cancelled %s.")
-            )
+        if item.state == ItemState.DEAD:
+            said = [_("%s is a dead letter now.") % item]
+        elif item.finished:
+            said = [_("Cancelled %s.") % item]
+        elif unattended := consequences.unattended([item]):
+            said = [_("%s is marked as cancelled.") % item, unattended]
         else:
-            what = _("%s is being killed.") if kill else _("%s is still running, asked to stop.")
-        said = [what % item]
-        if item.job_id and (state := _run_state(item)) != RunState.RUNNING:
-            said.append(_("Its run is now %s.") % label_of(state))
-        elif item.job_id:
-            said.append(_("Its run goes on with its other work, and cannot succeed."))
+            stops = _("%s is being killed.") if kill else _("%s is still running, asked to stop.")
+            said = [stops % item]
+        if item.job_id and (run := _run_of(item).first()):
+            if run.finished:
+                said.append(_("Its run is now %s.") % label_of(run.state))
+            elif run.undoing:
+                said.append(_("Its run is being undone."))
+            else:
+                said += [_("Its run cannot succeed."), consequences.of_dooming(run)]
         return " ".join(said)
 
     def run_now(self, request: HttpRequest, pk: int) -> HttpResponse:
@@ -134,6 +137,5 @@ class ItemSection(CancellingSection):
         return get_object_or_404(WorkItem, pk=pk), self.url("workitem_change", pk)
 
 
-def _run_state(item: WorkItem) -> str:
-    states = WorkflowRun.objects.filter(pk=item.run_id).values_list("state", flat=True)
-    return states.first() or ""
+def _run_of(item: WorkItem) -> Any:
+    return WorkflowRun.objects.filter(pk=item.run_id)

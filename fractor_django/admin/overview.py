@@ -102,6 +102,7 @@ class OverviewSection(Section):
         ) % {"queue": queue, "count": wording.count(size)}
         said = [
             _("This cancels the work that waits on it now, for good, and the runs that need it."),
+            _("Those runs take back what has an undo. An undo that waits becomes a dead letter."),
             _("What is running will finish, and what is enqueued from now on stays."),
             _("Each element of a map counts as a work item here, also in a batch."),
         ]

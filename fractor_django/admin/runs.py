@@ -97,21 +97,16 @@ class RunSection(CancellingSection):
 
     def _cancel_answer(self, run: WorkflowRun, kill: bool) -> str:
         what = (_("Cancelled %s.") if run.finished else _("%s ends once its undos have run.")) % run
-        if count := len(stopping_by_run().get(run.pk, ())):
-            asked = ngettext(
-                "%d attempt is still running, asked to stop.",
-                "%d attempts are still running, asked to stop.",
-                count,
-            )
-            what += f" {_being_killed(count) if kill else asked % count}"
-        return what
+        items = list(WorkItem.objects.filter(id__in=stopping_by_run().get(run.pk, ())))
+        return f"{what} {_stopping(items, kill)}" if items else what
 
     def kill(self, request: HttpRequest, pk: int) -> HttpResponse:
         run, back = self._find(pk)
         items = WorkItem.objects.filter(id__in=stopping_by_run().get(pk, ()))
-        if not (count := items.cancel(kill=True)):
+        stopping = list(items)
+        if not items.cancel(kill=True):
             return self.refused(request, _("The attempts of %s have stopped already.") % run, back)
-        return self.done(request, (pk, run), _being_killed(count), back)
+        return self.done(request, (pk, run), _stopping(stopping, kill=True), back)
 
     def replay(self, request: HttpRequest, pk: int) -> HttpResponse:
         run, back = self._find(pk)
@@ -140,8 +135,23 @@ class RunSection(CancellingSection):
         return get_object_or_404(WorkflowRun, pk=pk), self.url("workflowrun_change", pk)
 
 
-def _being_killed(count: int) -> str:
-    return ngettext("%d attempt is being killed.", "%d attempts are being killed.", count) % count
+def _stopping(items: list[WorkItem], kill: bool) -> str:
+    count = len(items)
+    if consequences.unattended(items):
+        words = ngettext(
+            "%d attempt has lost its supervisor, and ends once another rescues it.",
+            "%d attempts have lost their supervisor, and end once another rescues them.",
+            count,
+        )
+    elif kill:
+        words = ngettext("%d attempt is being killed.", "%d attempts are being killed.", count)
+    else:
+        words = ngettext(
+            "%d attempt is still running, asked to stop.",
+            "%d attempts are still running, asked to stop.",
+            count,
+        )
+    return words % count
 
 
 def _dead_hooks(run: WorkflowRun) -> list[Any]:

@@ -76,6 +76,10 @@ class Scene:
         every = supervisors_by_id(self.now.timestamp())
         return {pk: each for pk, each in every.items() if each.live}
 
+    def is_attended(self, item: Any) -> bool:
+        """Whether the supervisor that has claimed the item is live."""
+        return item.supervisor_id in self.supervisors
+
     @cached_property
     def own_runs(self) -> set[int]:
         """Those of the items' runs that a `Workflow.run()` is working."""
@@ -157,7 +161,7 @@ def _obstacle(item: Any, scene: Scene) -> tuple[str, str] | None:
 
 
 def _running(item: Any, scene: Scene) -> Wait | None:
-    if item.supervisor_id not in scene.supervisors:
+    if not scene.is_attended(item):
         lost = _("Its supervisor is gone or out of contact. Another must rescue it.")
         return Wait(_("no supervisor"), "", obstacle=lost)
     if item.cancelling == KILL:

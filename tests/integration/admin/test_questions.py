@@ -2,7 +2,7 @@
 
 import pytest
 
-from fractor_django import Queue
+from fractor_django import Queue, Workflow, job
 from fractor_django.models import DeadLetter, WorkItem
 from fractor_django.testing import drain
 from tests.integration.admin.pages import age, dead_letters, url, words_of
@@ -103,8 +103,44 @@ def test_cancelling_an_element_says_what_becomes_of_its_run(ask, stepper):
     first, second = run.items.filter(state="ready")
     question, confirm = ask(url("workitem_cancel", first.pk))
     assert f"{run} will end as cancelled" in question and "will not finish: after." in question
-    assert "Its run goes on with its other work, and cannot succeed." in confirm()
+    assert f"Its run cannot succeed. {run} goes on with its other work." in confirm()
     assert "Its run is now cancelled." in ask(url("workitem_cancel", second.pk))[1]()
+
+
+def test_a_cancel_says_that_it_stops_the_waits_of_a_run_with_undos(ask, deploy):
+    class Booking(Workflow):
+        @job
+        def hold(self, ctx) -> None: ...
+
+        @hold.undo
+        def release(self, ctx, result: None) -> None: ...
+
+        @job(needs=hold)
+        def confirm(self, ctx) -> None:
+            ctx.wait_for("answer")
+
+    class Trip(Workflow):
+        legs = job(Booking, each=lambda ctx: [Booking()] * 3, concurrency=2)
+
+    deploy(Booking, Trip)
+    run = Trip().enqueue()
+    drain()
+    stops = f"{run} goes on until all that is left of it sleeps or waits for an event."
+    assert stops in ask(url("workflowrun_cancel", run.children.first().pk))[0]
+    question, confirm = ask(url("workitem_cancel", run.items.get(blocked_for="turn").pk))
+    assert stops in question and "Its run is being undone." in confirm()
+
+
+def test_nothing_is_said_to_be_stopped_where_no_supervisor_could(ask, stepper):
+    item, run = Echo.enqueue(1), Wide(size=2).enqueue()
+    stepper.claim()
+    stepper.registration.leave()
+    question, confirm = ask(url("workitem_cancel", item.pk), kill="on")
+    assert "only once another rescues it" in question
+    assert f"{item} is marked as cancelled. Its supervisor is gone" in confirm()
+    for action in ("cancel", "kill"):
+        said = ask(url(f"workflowrun_{action}", run.pk))
+        assert "1 attempt has lost its supervisor" in (said[1]() if action == "cancel" else said[0])
 
 
 def test_an_answer_keeps_the_case_of_a_name(ask, stepper):
