@@ -16,7 +16,7 @@ from django.utils.translation import gettext as _
 from fractor_django.api.queue import paused_names
 from fractor_django.conf import QueueSettings, config
 from fractor_django.core.policies.limit import terms_of
-from fractor_django.models import Admission, LimitState, Step, WorkflowRun
+from fractor_django.models import Admission, LimitState, Step, WorkflowRun, WorkItem
 from fractor_django.registry import registry
 from fractor_django.store.backends.connect import database
 from fractor_django.store.runs.stop import KILL
@@ -94,7 +94,9 @@ class Scene:
         starts = Admission.objects.filter(key=OuterRef("key"), counts_until__gt=database().now())
         frees_at = Subquery(starts.order_by("counts_until").values("counts_until")[:1])
         keys = LimitState.objects.filter(key__in={item.held_by for item in self._items})
-        return {limit.key: limit for limit in keys.annotate(frees_at=frees_at)}
+        # A key's row names its last holder until a supervisor passes the key on.
+        holder = Subquery(WorkItem.objects.filter(pk=OuterRef("holder_id")).values("state"))
+        return {each.key: each for each in keys.annotate(frees_at=frees_at, holder_state=holder)}
 
     @cached_property
     def runs(self) -> dict[int, Any]:
@@ -176,8 +178,9 @@ def _limit(item: Any, scene: Scene) -> Wait:
     facts, until, now = [], 0.0, scene.now.timestamp()
     if item.order_key == item.held_by:
         facts.append(_("in order"))
-        if limit.holder_id and limit.holder_id != item.pk:
-            behind = _("behind the dead letter #%d") if limit.stalled else _("behind #%d")
+        state = limit.holder_id and limit.holder_id != item.pk and limit.holder_state
+        if state and state not in (ItemState.SUCCEEDED, ItemState.CANCELLED):
+            behind = _("behind the dead letter #%d") if state == ItemState.DEAD else _("behind #%d")
             facts.append(behind % limit.holder_id)
     for terms in (each for each in terms_of(item.limits_json) if each.key == item.held_by):
         if terms.concurrency:

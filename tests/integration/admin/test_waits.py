@@ -104,6 +104,8 @@ def test_an_ordered_key_names_the_dead_letter_that_holds_it(says, deploy):
     assert f"(in order, behind the dead letter #{first.pk})." in says("workitem_change", second.pk)
     [stall] = [each for each in problems() if "ordered key" in each]
     assert "hunter" not in stall + says("overview_changelist")
+    DeadLetter.objects.all().discard()
+    assert "holds it (in order)." in says("workitem_change", second.pk)
 
 
 def test_a_running_item_of_a_lost_supervisor_says_so(says, stepper):
