@@ -76,6 +76,10 @@ def notices_of(now: SystemStatus) -> Iterator[str]:
     for pk, name, error in now.fruitless_schedules:
         texts = {"name": secrets[pk].text(name), "error": secrets[pk].text(error)}
         yield _("The last work of the schedule “%(name)s” failed: %(error)s") % texts
+    for queue in now.queues:
+        for name in queue.unknown:
+            texts = {"queue": queue.name, "name": name}
+            yield _("No supervisor of the queue “%(queue)s” has code named %(name)s.") % texts
     for snooze in now.snoozed:
         facts = snooze._asdict()
         if snooze.reason == SnoozeReason.DEPLOY:

@@ -15,6 +15,7 @@ from fractor_django.models import AttemptFigure, Schedule, SupervisorState, Work
 from fractor_django.models.item import DEAD_BY_ID
 from fractor_django.models.routing import EngineQuerySet
 from fractor_django.models.schedule import FAILING
+from fractor_django.registry import registry
 from fractor_django.store.backends.connect import database
 from fractor_django.store.backends.database import Database
 from fractor_django.store.items import run_limits, snoozes
@@ -83,6 +84,10 @@ class QueueSummary:
     ready: int
     capped: bool
     latency: float
+    #: Of a sample of its ready work: the names whose code none of its supervisors has.
+    unknown: list[str]
+    #: Whether that sample has any work that can start.
+    startable: bool
 
     @property
     def late(self) -> bool:
@@ -116,6 +121,7 @@ def system_status(count_cap: int | None = COUNT_CAP) -> SystemStatus:
         overdue, claims = dashboard.overdue_queues(db), dashboard.running(db)
         snoozed, waiters = snoozes.longest(db), dashboard.waiters(db, list(by_queue))
         stalls = stalls_of(db, MOST_STALLS)
+        ready = dashboard.ready_names(db, [name for name, each in by_queue.items() if each.ready])
         failing = EngineQuerySet[Schedule](Schedule).filter(FAILING).order_by("name")
         schedules = list(failing.values_list("id", "name", "error")[: MOST_SCHEDULES + 1])
         supervisors, fruitless = supervisors_by_id(now), _fruitless_schedules()
@@ -134,18 +140,28 @@ def system_status(count_cap: int | None = COUNT_CAP) -> SystemStatus:
     for name, backlog in sorted(by_queue.items()):
         settings = config().queues.get(name, QueueSettings())
         has_work = bool(backlog.ready or running[name] or name in overdue)
-        attended = (
-            name in worked_on
-            or settings.engine != "fractor"
-            or any(each.serves(name) for each in supervisors.values())
-        )
-        counts = backlog._asdict()
+        serving = [each for each in supervisors.values() if each.serves(name)]
+        attended = name in worked_on or settings.engine != "fractor" or bool(serving)
+        sample = ready.get(name, {}) if settings.engine == "fractor" else {}
+        unknown = [each for each in sample if serving and lack_code(serving, each)]
+        waiters += [dashboard.Waiter(name, sample[each], False) for each in unknown]
+        startable = bool(backlog.ready) and not (unknown and len(unknown) == len(sample))
+        counts = backlog._asdict() | {"unknown": unknown, "startable": startable}
         unattended = has_work and not attended and name not in paused
         queues.append(
             QueueSummary(name, settings, name in paused, unattended, running[name], **counts)
         )
     return SystemStatus(
         queues, list(supervisors.values()), snoozed, waiters, stalls, schedules, fruitless
+    )
+
+
+def lack_code(supervisors: list[SupervisorSummary], name: str) -> bool:
+    """Whether none of these supervisors could run work of this stored name."""
+    # A task of Django's Tasks API has a spec, but is in no list of names.
+    return not (
+        any(name in each.names for each in supervisors)
+        or (name in registry.specs and name not in set(registry.specs))
     )
 
 

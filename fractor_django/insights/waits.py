@@ -17,13 +17,12 @@ from fractor_django.api.queue import paused_names
 from fractor_django.conf import QueueSettings, config
 from fractor_django.core.policies.limit import terms_of
 from fractor_django.models import Admission, LimitState, Step, WorkflowRun, WorkItem
-from fractor_django.registry import registry
 from fractor_django.store.backends.connect import database
 from fractor_django.store.runs.stop import KILL
 from fractor_django.workflow.states import UNDO_KINDS, BlockReason, ItemState, SnoozeReason
 
 from . import wording
-from .status import SupervisorSummary, supervisors_by_id
+from .status import SupervisorSummary, lack_code, supervisors_by_id
 
 #: The columns of a work item that `waits_of` reads.
 COLUMNS = (
@@ -155,9 +154,7 @@ def _obstacle(item: Any, scene: Scene) -> tuple[str, str] | None:
         return None
     if not serving:
         return _("no supervisor"), _("No supervisor serves the queue “%s”.") % item.queue
-    # A task of Django's Tasks API has a spec, but is in no list of names.
-    unlisted = item.name in registry.specs and item.name not in set(registry.specs)
-    if not (any(item.name in each.names for each in serving) or unlisted):
+    if lack_code(serving, item.name):
         return _("no code"), _("No supervisor of its queue has code named %s.") % item.name
     return None
 

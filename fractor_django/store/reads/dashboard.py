@@ -50,6 +50,27 @@ def waiters(db: Database, queues: list[str]) -> list[Waiter]:
     return list(map(Waiter._make, rows))
 
 
+def ready_names(db: Database, queues: list[str]) -> dict[str, dict[str, int]]:
+    """By queue: the names at either end of its ready work, each with the id of one such item."""
+    ends = [
+        f"""SELECT item.id FROM {{rows: queue text}} AS r CROSS JOIN fractor_item AS item
+            WHERE item.id {{in_query}}(SELECT id FROM fractor_item
+                WHERE state = 'ready' AND queue = r.queue
+                ORDER BY priority {way}, fair_key {way}, due_at {way} LIMIT {_WAITING_SAMPLE}
+            ){{end_query}}"""
+        for way in ("ASC", "DESC")
+    ]
+    found: dict[str, dict[str, int]] = {}
+    for queue, name, item_id in db.rows(
+        f"""SELECT queue || '', name || '', min(id + 0) FROM fractor_item
+            WHERE id {{in_query}}({" UNION ALL ".join(ends)}){{end_query}}
+            GROUP BY 1, 2 ORDER BY 3""",
+        *[[(queue,) for queue in queues]] * 2,
+    ):
+        found.setdefault(queue, {})[name] = item_id
+    return found
+
+
 def waiting_now(db: Database, queue: str) -> tuple[Shown, int]:
     """What waits on a queue, for a later `clear` to keep to, and how many items that is."""
     running = db.column(

@@ -9,7 +9,7 @@ from fractor_django import BusinessError, Limit, Queue, Workflow, current_contex
 from fractor_django.core.function import worker_class
 from fractor_django.insights import waits
 from fractor_django.insights.attempts import job_metrics
-from fractor_django.insights.health import problems
+from fractor_django.insights.health import problems, problems_and_notices
 from fractor_django.insights.periods import Window
 from fractor_django.models import DeadLetter, SupervisorState, WorkItem
 from fractor_django.store.reads import dashboard
@@ -49,6 +49,17 @@ def test_a_ready_item_names_what_keeps_it_from_starting(says, stepper):
     ]:
         change()
         assert said in says("workitem_change", item.pk) and said in says("workitem_changelist")
+
+
+def test_a_queue_whose_code_no_supervisor_has_is_not_working(says, stepper):
+    Echo.enqueue_many([1, 2])
+    assert "default working" in says("overview_changelist")
+    SupervisorState.objects.update(names_json='["sample.Trickle"]')
+    assert "default no code" in says("overview_changelist")
+    notice = "No supervisor of the queue “default” has code named sample.Echo."
+    assert problems_and_notices() == ([], [notice])
+    Trickle.enqueue(1)
+    assert "default working" in says("overview_changelist")
 
 
 def test_a_retry_shows_its_error_and_its_time_wherever_it_is_listed(says, stepper, topic):
