@@ -6,6 +6,7 @@ from typing import NamedTuple
 from fractor_django.store.backends.database import Database
 from fractor_django.store.queues import Shown, backlogs
 from fractor_django.store.states.holding import FIRST_ARRIVALS
+from fractor_django.workflow.states import Kind
 
 _OVERDUE_SAMPLE = 1000
 _WAITING_SAMPLE = 200
@@ -98,8 +99,8 @@ def worked(db: Database, job_ids: list[int], now: float) -> list[Worked]:
     ]
     rows = db.rows(
         f"""SELECT item.job_id, item.replays > 0, item.state, item.started_at, item.finished_at,
-                   item.duration, failure.created_at, failure.duration, child.finished_at,
-                   child.started_at + coalesce(child.rested, 0)
+                   item.duration, failure.created_at, failure.duration, item.kind,
+                   child.finished_at, child.started_at + coalesce(child.rested, 0)
             FROM fractor_item AS item
             LEFT JOIN fractor_failure AS failure ON failure.id = {{looked_up:item.last_failure_id}}
             LEFT JOIN fractor_run AS child ON child.id = {{looked_up:item.child_run_id}}
@@ -109,8 +110,10 @@ def worked(db: Database, job_ids: list[int], now: float) -> list[Worked]:
     )
     found = []
     for job_id, replayed, state, began, ended, took, failed, failed_in, *child in rows:
-        child_ended, child_began = child
-        if child_began:
+        kind, child_ended, child_began = child
+        if kind == Kind.UNDO_CHILD:
+            ended, took = ended or now, began and (ended or now) - began
+        elif child_began:
             ended, took = child_ended or now, (child_ended or now) - child_began
         elif state == "running":
             ended, took = now, now - (began or now)

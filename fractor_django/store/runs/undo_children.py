@@ -37,7 +37,8 @@ _OWING = f"""fractor_run AS child CROSS JOIN fractor_item AS item
 _NEWEST_FIRST = "CAST(2000000000000000000 - child.id AS text)"
 _UNDER_WAY = f"""SELECT count(*) FROM fractor_item {{index: fractor_item_parked}}
                  WHERE {blocked.FOR_LIMIT_OR_CHILD} AND job_id = ?"""
-_BEGIN = f"""UPDATE fractor_item SET blocked_for = 'child_run', child_run_id = each_index
+_BEGIN = f"""UPDATE fractor_item
+    SET blocked_for = 'child_run', child_run_id = each_index, started_at = {{now}}
     WHERE id {{in_query}}(SELECT id FROM fractor_item {{index: fractor_item_in_line}}
         WHERE {blocked.FOR_TURN} AND job_id = ? ORDER BY position LIMIT ?){{end_query}}
     RETURNING child_run_id, id"""

@@ -21,6 +21,7 @@ from tests.sample.workers.basic import Echo
 from tests.sample.workers.dashboard import Trickle
 from tests.sample.workflows.basic import Pipeline
 from tests.sample.workflows.dashboard import Payment, Wide
+from tests.sample.workflows.undone import Outing
 
 
 @pytest.fixture
@@ -188,6 +189,14 @@ def test_a_job_that_is_cancelled_as_it_waits_does_not_count_the_wait(admin_clien
     run.cancel()
     [row] = admin_client.get(url("workflowrun_change", run.pk)).context["rows"]
     assert row.job.state == "cancelled" and 0 < row.seconds < 300
+
+
+def test_undoing_a_child_run_does_not_count_that_runs_own_time(admin_client, topic):
+    run = Outing(topic=topic, broken=("confirm",)).enqueue()
+    drain()
+    run.children.update(started_at=F("started_at") - 600)
+    [undo] = admin_client.get(url("workflowrun_change", run.pk)).context["undos"]
+    assert undo.job.name == "purchase:children" and 0 <= undo.seconds < 300
 
 
 def test_listing_a_maps_elements_is_no_attempt(db):
