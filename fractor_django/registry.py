@@ -102,7 +102,7 @@ class Registry:
 
     def stored_names(self, name: str) -> list[str]:
         """The names of the work items that a worker's, a workflow's or a job's name stands for."""
-        if name in self.specs:
+        if name in self.specs and name not in self.renamed:
             return self.all_names(name)
 
         def answers(stored: str, spec: JobSpec) -> bool:

@@ -46,7 +46,7 @@ class WorkflowSection(Section):
             name,
             workflow=_summaries([name], listed_runs)[0],
             diagram=Diagram(definition.graph.text),
-            jobs=job_metrics(Window.last(DAY), [f"{name}.{job}" for job in definition.specs]),
+            jobs=job_metrics(Window.last(DAY), registry.stored_names(name)),
             form=form or StartForm(definition.cls),
         )
 

@@ -5,13 +5,23 @@ from unittest import mock
 import pytest
 from django.db.models import F
 
-from fractor_django import BusinessError, Limit, Queue, Workflow, current_context, job, worker
+from fractor_django import (
+    BusinessError,
+    Limit,
+    Queue,
+    Worker,
+    Workflow,
+    current_context,
+    job,
+    worker,
+)
 from fractor_django.core.function import worker_class
 from fractor_django.insights import waits
 from fractor_django.insights.attempts import job_metrics
 from fractor_django.insights.health import problems, problems_and_notices
 from fractor_django.insights.periods import Window
 from fractor_django.models import DeadLetter, SupervisorState, WorkItem
+from fractor_django.registry import registry
 from fractor_django.store.reads import dashboard
 from fractor_django.testing import drain
 from fractor_django.workflow.states import BlockReason, SnoozeReason
@@ -197,6 +207,31 @@ def test_undoing_a_child_run_does_not_count_that_runs_own_time(admin_client, top
     run.children.update(started_at=F("started_at") - 600)
     [undo] = admin_client.get(url("workflowrun_change", run.pk)).context["undos"]
     assert undo.job.name == "purchase:children" and 0 <= undo.seconds < 300
+
+
+def test_work_under_a_former_name_is_counted_and_found(admin_client, deploy):
+    def release(bill, send):
+        def undo(self, ctx, result): ...
+
+        def fails(self, ctx):
+            raise BusinessError("No.")
+
+        def sends(self, work): ...
+
+        first = job(was="bill" if bill != "bill" else None)(lambda self, ctx: None)
+        body = {bill: first, "refund": first.undo(undo), "last": job(needs=first)(fails)}
+        sender = type(send, (Worker,), {"process": sends, "was": "Old" if send != "Old" else None})
+        deploy(flow := type("Flow", (Workflow,), body), sender)
+        return flow, sender
+
+    flow, sender = release("bill", "Old")
+    flow().enqueue(), sender.enqueue(1)
+    drain()
+    release("invoice", "New")
+    jobs = admin_client.get(url("workflow_show", "shop.Flow")).context["jobs"]
+    assert {each.name.rpartition(".")[2] for each in jobs} == {"bill", "bill:undo", "last"}
+    assert "shop.Old" in words_of(admin_client.get(url("workitem_changelist"), {"name": "Old"}))
+    assert WorkItem.objects.filter(name__in=registry.stored_names("Old")).count() == 1
 
 
 def test_listing_a_maps_elements_is_no_attempt(db):
