@@ -76,7 +76,7 @@ def rough_duration(seconds: float) -> str:
     """A length of time, in whole units of one kind."""
     for size, pattern in ((86400, _("%d d")), (3600, _("%d h")), (60, _("%d min"))):
         if seconds >= size:
-            return pattern % (seconds // size)
+            return pattern % round(seconds / size)
     return _("%s s") % int(seconds)
 
 

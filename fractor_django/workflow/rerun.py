@@ -36,7 +36,7 @@ def plan_rerun(graph: Graph, jobs: Mapping[str, Any], name: str, undone: bool) -
         cause = min(needed, key=graph.places.__getitem__)
         raise ReplayRefused(
             f"“{name}” cannot run: it needs “{cause}”, which ended as {jobs[cause].state}. "
-            "Replay that job's dead letters, or rerun from it."
+            "Rerun from that job instead."
         )
     stuck = graph.descendants(causes)
     return Rerun(reset, resumed - reset - unstarted, unstarted - reset, causes, stuck)

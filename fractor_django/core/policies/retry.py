@@ -130,7 +130,7 @@ def next_attempt(
         # Items that were turned away together would otherwise all come back together.
         wait = asked + (random.uniform(0, min(asked / 10, 60)) if retry.jitter else 0)
         return wait, f"Attempt {failures + 2} follows in {wait:,.1f} s, as Retry-After asks."
-    return wait, f"Attempt {failures + 2} follows in {wait:.3g} s."
+    return wait, f"Attempt {failures + 2} follows in {wait:{',.0f' if wait >= 100 else '.3g'}} s."
 
 
 def log_if_repeated(label: str, tries: int) -> None:
