@@ -55,7 +55,9 @@ def item_page(
     section: Section, request: HttpRequest, item: WorkItem, form: CorrectionForm | None = None
 ) -> HttpResponse:
     """Render an item's page. `form` is given to show the errors of a posted correction."""
-    if form is None and item.state == ItemState.DEAD and request.user.has_perm(REPLAY):
+    run_cancelled = item.job_id and _run_of(item).filter(state=RunState.CANCELLED).exists()
+    replayable = item.state == ItemState.DEAD and not run_cancelled
+    if form is None and replayable and request.user.has_perm(REPLAY):
         form = CorrectionForm.of(item)
     failures = list(item.failures.reverse()[: ATTEMPTS + 1])
     history = history_of(item, secrets_of_items([item.pk])[item.pk], request)
@@ -81,7 +83,7 @@ def item_page(
         logs=[replace(entry, message=secrets.text(entry.message)) for entry in item.logs],
         progress=item.progress and masked_progress(item.progress, secrets),
         more_failures=len(failures) > ATTEMPTS,
-        run_cancelled=item.job_id and _run_of(item).filter(state=RunState.CANCELLED).exists(),
+        run_cancelled=run_cancelled,
         form=form,
     )
 

@@ -135,5 +135,5 @@ def _queue_rows(now: SystemStatus) -> list[tuple[QueueSummary, list[Any]]]:
     items = listed_items(WorkItem.objects.filter(id__in=[each.item_id for each in now.waiters]))
     waiting = sorted((item for item in items if item.wait and item.wait.label), key=lambda i: i.pk)
     # Items that differ only in what the page does not say would repeat a sentence.
-    waiting = list({(item.queue, item.wait.label, item.wait.reason): item for item in waiting}.values())
-    return [(queue, [item for item in waiting if item.queue == queue.name]) for queue in now.queues]
+    distinct = {(item.queue, item.wait.label, item.wait.reason): item for item in waiting}.values()
+    return [(queue, [item for item in distinct if item.queue == queue.name]) for queue in now.queues]

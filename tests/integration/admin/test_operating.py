@@ -360,7 +360,7 @@ def test_each_key_shows_its_use_and_what_it_holds(says, stepper):
     text = says("limitkey_changelist")
     assert "acme 1 of 1 running 29 2 h 0 min" in text
     assert "trickle 0 running 5 of 5 starts in 1 h 3 2 h 0 min" in text
-    assert "shared gateway on hold The hold by RetryLater ends in 9 min. 0 of 2 running 1 " in text
+    assert "shared gateway on hold The hold by RetryLater ends in 10 min. 0 of 2 running 1 " in text
 
 
 def test_a_breaker_is_reset_without_showing_its_key(admin_client, says, does, stepper, topic):

@@ -228,7 +228,7 @@ def test_work_under_a_former_name_is_counted_and_found(admin_client, deploy):
     flow().enqueue(), sender.enqueue(1)
     drain()
     release("invoice", "New")
-    jobs = admin_client.get(url("workflow_show", "shop.Flow")).context["jobs"]
+    jobs = admin_client.get(url("workflowdefinition_show", "shop.Flow")).context["jobs"]
     assert {each.name.rpartition(".")[2] for each in jobs} == {"bill", "bill:undo", "last"}
     assert "shop.Old" in words_of(admin_client.get(url("workitem_changelist"), {"name": "Old"}))
     assert WorkItem.objects.filter(name__in=registry.stored_names("Old")).count() == 1
