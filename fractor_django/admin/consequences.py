@@ -40,7 +40,7 @@ def of_cancelling(item: Any) -> list[str]:
     return said
 
 
-def of_dooming(run: Any) -> str:
+def of_dooming(run: WorkflowRun) -> str:
     """What a run does once one of its jobs cannot succeed."""
     if not _has_undos(run):
         return _("%s goes on with its other work.") % run

@@ -136,4 +136,4 @@ def _queue_rows(now: SystemStatus) -> list[tuple[QueueSummary, list[Any]]]:
     waiting = sorted((item for item in items if item.wait and item.wait.label), key=lambda i: i.pk)
     # Items that differ only in what the page does not say would repeat a sentence.
     distinct = {(item.queue, item.wait.label, item.wait.reason): item for item in waiting}.values()
-    return [(queue, [item for item in distinct if item.queue == queue.name]) for queue in now.queues]
+    return [(each, [item for item in distinct if item.queue == each.name]) for each in now.queues]

@@ -146,7 +146,7 @@ def system_status(count_cap: int | None = COUNT_CAP) -> SystemStatus:
         unknown = [each for each in sample if serving and lack_code(serving, each)]
         waiters += [dashboard.Waiter(name, sample[each], False) for each in unknown]
         startable = bool(backlog.ready) and not (unknown and len(unknown) == len(sample))
-        counts = backlog._asdict() | {"unknown": unknown, "startable": startable}
+        counts: dict[str, Any] = backlog._asdict() | {"unknown": unknown, "startable": startable}
         unattended = has_work and not attended and name not in paused
         queues.append(
             QueueSummary(name, settings, name in paused, unattended, running[name], **counts)
