@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
+import msgspec
 from django.db import connection
 
 from .records import CustomerData
@@ -14,20 +15,33 @@ ROWS_PER_STATEMENT = 5000
 #: A row's turn: its run, its file's number and its line. The latest turn holds an id.
 Turn = tuple[int, int, int]
 
-_ORIGINS = "INSERT INTO customers_origin AS held (customer_id, run_id, file_number, line) VALUES {}"
+
+class _Insert(NamedTuple):
+    """An INSERT, and what it does with a row that exists."""
+
+    table: str
+    columns: tuple[str, ...]
+    on_conflict: str
+
+
+_TURN_OF_ID = ("customer_id", "run_id", "file_number", "line")
 # The update changes nothing. It locks an id that is held already, and returns its holder.
-_HOLD = f"""{_ORIGINS} ON CONFLICT (customer_id) DO UPDATE SET line = held.line
-    RETURNING customer_id, run_id, file_number, line"""
-_TAKE_OVER = f"""{_ORIGINS} ON CONFLICT (customer_id) DO UPDATE
+_HOLD = _Insert(
+    "customers_origin",
+    _TURN_OF_ID,
+    f"(customer_id) DO UPDATE SET line = held.line RETURNING {', '.join(_TURN_OF_ID)}",
+)
+_TAKE_OVER = _HOLD._replace(
+    on_conflict="""(customer_id) DO UPDATE
     SET run_id = excluded.run_id, file_number = excluded.file_number, line = excluded.line"""
-_WRITE = """
-    INSERT INTO customers_customer (id, name, email, phone, signup_date, country) VALUES {}
-    ON CONFLICT (id) DO UPDATE
-    SET name = excluded.name, email = excluded.email, phone = excluded.phone,
-        signup_date = excluded.signup_date, country = excluded.country"""
-_SUPERSEDE = """
-    INSERT INTO customers_superseded (customer_id, run_id, file_number, line) VALUES {}
-    ON CONFLICT DO NOTHING"""
+)
+_WRITE = _Insert(
+    "customers_customer",
+    ("id", "name", "email", "phone", "signup_date", "country"),
+    """(id) DO UPDATE SET name = excluded.name, email = excluded.email, phone = excluded.phone,
+       signup_date = excluded.signup_date, country = excluded.country""",
+)
+_SUPERSEDE = _Insert("customers_superseded", _TURN_OF_ID, "DO NOTHING")
 
 
 def upsert(customers: Sequence[CustomerData], run_id: int) -> None:
@@ -63,14 +77,29 @@ def _values(data: CustomerData) -> tuple[Any, ...]:
     return data.id, data.name, data.email, data.phone, data.signup_date, data.country
 
 
-def _execute(sql: str, rows: Sequence[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
+def _execute(insert: _Insert, rows: Sequence[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
     """Run an insert of these rows, and give what it returns. The ORM's upsert returns no holder."""
     returned: list[tuple[Any, ...]] = []
     for start in range(0, len(rows), ROWS_PER_STATEMENT):
-        part = rows[start : start + ROWS_PER_STATEMENT]
-        marks = ", ".join([f"({', '.join(['%s'] * len(part[0]))})"] * len(part))
+        source, parameters = _source(insert, rows[start : start + ROWS_PER_STATEMENT])
         with connection.cursor() as cursor:
-            cursor.execute(sql.format(marks), list(chain.from_iterable(part)))
+            cursor.execute(
+                f"""INSERT INTO {insert.table} AS held ({", ".join(insert.columns)}) {source}
+                    ON CONFLICT {insert.on_conflict}""",
+                parameters,
+            )
             if cursor.description:
                 returned += cursor.fetchall()
     return returned
+
+
+def _source(insert: _Insert, rows: Sequence[tuple[Any, ...]]) -> tuple[str, list[Any]]:
+    """The SQL that gives these rows, and its parameters."""
+    table, columns, _ = insert
+    if connection.vendor == "postgresql":
+        # psycopg and the server both take several times longer over a parameter for each value.
+        text = msgspec.json.encode([dict(zip(columns, row, strict=True)) for row in rows]).decode()
+        records = f"json_populate_recordset(NULL::{table}, %s)"
+        return f"SELECT {', '.join(columns)} FROM {records}", [text]
+    marks = ", ".join([f"({', '.join(['%s'] * len(columns))})"] * len(rows))
+    return f"VALUES {marks}", list(chain.from_iterable(rows))
