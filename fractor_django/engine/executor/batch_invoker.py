@@ -35,11 +35,10 @@ class BatchInvoker(Invoker):
 
     def __init__(self, invoker: Invoker, failures: FailureHandler, ctx: BatchContext) -> None:
         self.state, self._invoker, self._failures, self._ctx = invoker.state, invoker, failures, ctx
-        self.prepare = self._start
         #: By offset: the failures that are yet to be handled, and whether each is of the work.
         self._failed: dict[int, tuple[WorkResult[Any], bool]] = {}
 
-    def _start(self, ctx: JobContext, worker: Any) -> Call | Divided:
+    def prepare(self, ctx: JobContext, worker: Any) -> Call | Divided:  # type: ignore[override]
         assert ctx.spec.batch
         offsets, size = list(range(len(self._ctx.elements))), ctx.spec.batch.size
         if len(offsets) > size and isinstance(self._ctx, PackedContext):

@@ -12,11 +12,13 @@ from fractor_django.core.loggers import log_to_stderr
 from fractor_django.django_process.isolation import DjangoIsolation
 from fractor_django.engine.retry_decision import decide_retry
 from fractor_django.middleware.tracing.active import flush_tracers
+from fractor_django.pool.garbage import collecting_seldom
 from fractor_django.pool.handler import Channel, Handler
 from fractor_django.store.backends.keepalive import keep_process_alive
 from fractor_django.store.items.logs import Line
 from fractor_django.store.reads.shared import CLAIM_FIELDS, Reads
 from fractor_django.store.states.outcomes import Claim, Outcome
+from fractor_django.workflow.states import Kind
 
 from .attempt_log import AttemptLog
 from .executor import Executor
@@ -60,7 +62,11 @@ class DurableHandler(Handler):
         reads, log = executor.reads, self._log
         log.claim = claim
         try:
-            outcome = executor.execute(claim, followers)
+            if followers or claim.kind == Kind.BATCH:
+                with collecting_seldom():
+                    outcome = executor.execute(claim, followers)
+            else:
+                outcome = executor.execute(claim)
         except BaseException as error:
             outcome = decide_retry(None, claim, raised(error))
         log.claim = None
