@@ -23,7 +23,8 @@ class Customer(models.Model):
 class Origin(models.Model):
     """The row that a customer was last written from. Only a later row may replace it."""
 
-    customer = models.OneToOneField(Customer, models.CASCADE, primary_key=True)
+    # Both rows are written in one transaction. A constraint would cost a look-up for each.
+    customer = models.OneToOneField(Customer, models.CASCADE, primary_key=True, db_constraint=False)
     run_id = models.BigIntegerField()
     file_number = models.IntegerField()
     line = models.BigIntegerField()

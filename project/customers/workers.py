@@ -8,7 +8,7 @@ from .loading import upsert
 from .reading import read_rows
 from .records import CustomerData, Row
 
-ROWS_PER_BATCH = 1000
+ROWS_PER_BATCH = 2000
 
 
 class Extract(Worker[str, Iterator[Row]]):
