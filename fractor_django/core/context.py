@@ -104,6 +104,11 @@ class Context(Generic[T]):
         raise self._outside_workflow("each_index")
 
     @property
+    def corrected(self) -> bool:
+        """Whether a replay has replaced this item's input, which no earlier stage has then seen."""
+        return False
+
+    @property
     def cancelled(self) -> bool:
         """Whether the item or its run was cancelled. A long job should look now and then."""
         return False

@@ -34,7 +34,7 @@ class ImportCustomers(Workflow):
     @job(each=transform, batch=ROWS_PER_BATCH, tolerate=True)
     def validate(self, ctx: Context[Row]) -> CustomerData | WorkResult[CustomerData]:
         # A correction is replayed into this stage, so it has not been through `transform`.
-        row = tidy(ctx.each_value, self.date_order)
+        row = tidy(ctx.each_value, self.date_order) if ctx.corrected else ctx.each_value
         try:
             return check(row, self.as_of or date.today(), self.date_order)
         except RejectedRow as error:

@@ -30,6 +30,9 @@ from .context import JobContext
 class ElementContext(JobContext):
     """The context of one of the elements that a work item holds. They share its row."""
 
+    # Only a dead element can be corrected, and that has a row of its own.
+    corrected = False
+
     def __init__(self, batch: JobContext, arguments: Any, place: Place, text: str) -> None:
         self.claim, self.spec, self._view = batch.claim, batch.spec, batch._view
         self.reads, self.snoozer, self.arguments = batch.reads, batch.snoozer, arguments
@@ -92,6 +95,10 @@ class BatchContext(JobContext):
     @property
     def each_index(self) -> int:
         raise _of_one("each_index", "Put the number in the element.")
+
+    @property
+    def corrected(self) -> bool:
+        raise _of_one("corrected", "Check every input.")
 
     @property
     def idempotency_key(self) -> str:

@@ -38,7 +38,7 @@ class BatchInvoker(Invoker):
         #: By offset: the failures that are yet to be handled, and whether each is of the work.
         self._failed: dict[int, tuple[WorkResult[Any], bool]] = {}
 
-    def prepare(self, ctx: JobContext, worker: Any) -> Call | Divided:  # type: ignore[override]
+    def prepare(self, ctx: JobContext, worker: Any) -> Call | Divided:
         assert ctx.spec.batch
         offsets, size = list(range(len(self._ctx.elements))), ctx.spec.batch.size
         if len(offsets) > size and isinstance(self._ctx, PackedContext):

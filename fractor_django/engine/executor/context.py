@@ -104,6 +104,11 @@ class JobContext(RecordingContext):
         return index
 
     @property
+    def corrected(self) -> bool:
+        # Starting anew behind an undo raises both counts.
+        return bool(self._read("revision") > (self._read("redone") or 0))
+
+    @property
     def cancelled(self) -> bool:
         if not self._cancelled and monotonic() - self._asked_at > POLL_SECONDS:
             self._cancelled = off_loop(lambda: attempts.is_cancelled(database(), self.claim))

@@ -28,9 +28,10 @@ from fractor_django.store.states.packing import Elements, load_packed, position_
 from fractor_django.store.states.trees import LockedRuns
 from fractor_django.workflow.states import BlockReason, Kind
 
-# An element's idempotency key is made from `created_at` and `revision`.
+# An element's idempotency key and `ctx.corrected` are made from the first three.
 _INHERITED = {
-    name: f"batch.{name}" for name in ("created_at", "revision", "failed_attempts", "crashes")
+    name: f"batch.{name}"
+    for name in ("created_at", "revision", "redone", "failed_attempts", "crashes")
 }
 _RUNNING = {"state": "'running'", "claim": "1", "supervisor_id": "batch.supervisor_id"}
 _BESIDE_BATCH = f"{ELEMENT_ROWS} CROSS JOIN fractor_item AS batch WHERE batch.id = ?"

@@ -7,7 +7,7 @@ import signal
 import pytest
 from django.db.models import Sum
 
-from fractor_django import Queue, Workflow, job
+from fractor_django import BusinessError, Queue, Workflow, job
 from fractor_django.models import AttemptFigure, DeadLetter, WorkItem
 from fractor_django.testing import drain
 from tests.processes import until
@@ -170,3 +170,31 @@ def test_waiting_batches_shrink_when_a_deploy_lowers_their_size(stepper, deploy,
     drain()
     assert sorted(trace.notes(topic)) == [[0, 1, 2, 3], [4, 5, 6, 7], [8, 9]]
     assert list(run.output["squares"]) == [n**2 for n in range(10)]
+
+
+@pytest.mark.parametrize("batch", [None, 10])
+def test_only_an_element_whose_input_was_replaced_is_corrected(deploy, batch):
+    seen, broken = [], {2, 3}
+
+    class Checked(Workflow):
+        @job(each=lambda ctx: range(5), batch=batch)
+        def check(self, ctx) -> None:
+            seen.append((ctx.each_value, ctx.corrected))
+            if ctx.each_value in broken:
+                raise BusinessError("No.")
+
+        @check.undo
+        def uncheck(self, ctx, result: None) -> None: ...
+
+    deploy(Checked)
+    run = finished(Checked())
+    # One that had succeeded now fails, after the undo has had it start anew.
+    broken = {1}
+    DeadLetter.objects.get(each_index=2).replay(input=20)
+    run.replay()
+    drain()
+    broken = set()
+    run.replay()
+    drain()
+    assert run.wait(0).state == "succeeded"
+    assert set(seen) == {(20, True), *((number, False) for number in range(5))}
