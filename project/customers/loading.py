@@ -1,7 +1,8 @@
 """Writes customers so that the order in which rows arrive makes no difference."""
 
 from collections.abc import Sequence
-from itertools import chain
+from functools import cache
+from itertools import chain, starmap
 from typing import Any, NamedTuple
 
 import msgspec
@@ -98,8 +99,13 @@ def _source(insert: _Insert, rows: Sequence[tuple[Any, ...]]) -> tuple[str, list
     table, columns, _ = insert
     if connection.vendor == "postgresql":
         # psycopg and the server both take several times longer over a parameter for each value.
-        text = msgspec.json.encode([dict(zip(columns, row, strict=True)) for row in rows]).decode()
+        text = msgspec.json.encode(list(starmap(_record(columns), rows))).decode()
         records = f"json_populate_recordset(NULL::{table}, %s)"
         return f"SELECT {', '.join(columns)} FROM {records}", [text]
     marks = ", ".join([f"({', '.join(['%s'] * len(columns))})"] * len(rows))
     return f"VALUES {marks}", list(chain.from_iterable(rows))
+
+
+@cache
+def _record(columns: tuple[str, ...]) -> type[msgspec.Struct]:
+    return msgspec.defstruct("Record", columns)
