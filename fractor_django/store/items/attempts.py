@@ -51,7 +51,7 @@ def write_pages(db: Database, claim: Claim, values: Iterable[str]) -> None:
     for page in in_pages(zip(values), PAGE_VALUES):
         if not db.execute(
             f"""INSERT INTO fractor_page (item_id, claim, first, size, lines)
-                SELECT id, claim, ?, ?, ? FROM fractor_item WHERE {OWN_ROW}""",
+                SELECT id, claim, ?, ?, ? FROM fractor_item WHERE {OWN_ROW}{{often}}""",
             *(first, len(page), "\n".join([row[0] for row in page]), claim.id, claim.fencing_token),
         ):
             raise Superseded
