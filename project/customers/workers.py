@@ -8,7 +8,8 @@ from .loading import upsert
 from .reading import read_rows
 from .records import CustomerData, Row
 
-ROWS_PER_BATCH = 2000
+# Each batch costs a few commits, and holds SQLite's lock while it is loaded.
+ROWS_PER_BATCH = 4000
 
 
 class Extract(Worker[str, Iterator[Row]]):
