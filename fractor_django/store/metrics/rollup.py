@@ -58,7 +58,7 @@ def add_metrics(
         [
             (claim.name, claim.queue, floor(took * 1e6))
             for claim, _, took, _ in successes
-            # Listing a map's elements is no attempt at the job's work.
+            # Listing a map's elements is no attempt at the job's work, and batches count below.
             if claim.kind not in {"plan", "batch"}
         ]
     )

@@ -147,9 +147,9 @@ def _expand_page(db: Database, run: RunRow, node: Node, ready: bool) -> int:
     """Turn the next page, or whole batches about as large, into work items. Count the ready."""
     job, elements = run.jobs[node.name], Elements([], [])
     wanted = max(1, WINDOW // node.batch) * node.batch if node.batch else WINDOW
-    while job.unexpanded and len(elements.texts) < (wanted if node.batch else 1):
+    while job.unexpanded and len(elements.texts) < wanted:
         elements.extend(_take(db, job, wanted - len(elements.texts)))
-        if sum(map(len, elements.texts)) > BATCH_CHARACTERS:
+        if not node.batch or sum(map(len, elements.texts)) > BATCH_CHARACTERS:
             break
     rows = as_rows(run, node, elements)
     insert_rows(db, run.new_item(node, blocked_for=None if ready else BlockReason.TURN), rows)
