@@ -42,6 +42,18 @@ SECONDS_UNTIL_DUE = f"""CASE WHEN {KEY_IS_DUE} THEN 0 ELSE (
     SELECT wake_at FROM fractor_limit WHERE wake_at IS NOT NULL ORDER BY wake_at LIMIT 1
 ) - {{now}} END"""
 _UNKEYED = "kind = 'work' AND limits_json IS NULL AND order_key IS NULL"
+# A look-up for each claim. Given a join, PostgreSQL may compare every admission with every claim.
+_OF_CLAIM = """FROM fractor_admission AS a
+    WHERE a.key = r.key AND a.item_id = r.item AND a.claim = r.claim AND NOT a.ended LIMIT 1"""
+_DELETE = f"""DELETE FROM fractor_admission WHERE {{row}} {{in_query}}(
+    SELECT (SELECT a.{{row}} {_OF_CLAIM}) FROM {{rows: key text, item int, claim int}} AS r
+){{end_query}}"""
+# The LIMIT cuts nothing off. It has each admission found once.
+_KEEP_COUNTING = f"""UPDATE fractor_admission SET ended = true, counts_until = coalesce(
+        CASE WHEN counts_until > found.since THEN found.until END, counts_until)
+    FROM (SELECT (SELECT a.id {_OF_CLAIM}) AS number, r.until, r.since
+          FROM {{rows: key text, item int, claim int, until real, since real}} AS r LIMIT ?
+    ) AS found WHERE id = {{looked_up:found.number}}"""
 
 
 def admit(db: Database, claims: list[Claim], keying: Container[str] = ()) -> dict[int, Hold | None]:
@@ -248,22 +260,10 @@ def _end_admissions(
     spent: list[tuple[str, int, int]],
     counting: list[tuple[str, int, int, float | None, float]],
 ) -> None:
-    same = "a.key = r.key AND a.item_id = {looked_up:r.item} AND a.claim = r.claim AND NOT a.ended"
     if spent:
-        db.later(
-            f"""DELETE FROM fractor_admission WHERE {{row}} {{in_query}}(
-                    SELECT a.{{row}} FROM {{rows: key text, item int, claim int}} AS r
-                    CROSS JOIN fractor_admission AS a WHERE {same}){{end_query}}""",
-            spent,
-        )
+        db.later(_DELETE, spent)
     if counting:
-        db.later(
-            f"""UPDATE fractor_admission AS a SET ended = true, counts_until = coalesce(
-                    CASE WHEN a.counts_until > r.since THEN r.until END, a.counts_until)
-                FROM {{rows: key text, item int, claim int, until real, since real}} AS r
-                WHERE {same}""",
-            counting,
-        )
+        db.later(_KEEP_COUNTING, counting, len(counting))
 
 
 def is_due(db: Database) -> bool:
