@@ -8,7 +8,7 @@ from django.db import transaction
 from fractor_django.models import WorkItem
 from tests.processes import until
 from tests.sample import trace
-from tests.sample.workers.tenants import Eventful, EventfulInOrder, EventfulTwice
+from tests.sample.workers.tenants import Eventful, EventfulInOrder, EventfulTwice, Redeployed
 
 ORDERED, LIMITED, DEBOUNCED = "abcd", "efg", "uv"
 
@@ -48,3 +48,13 @@ def test_racing_supervisors_keep_every_order_and_limit(start_worker, topic, seed
         numbers = [number for _, _, number in sorted(trace.notes(name))]
         assert name[-1] in LIMITED or numbers == sorted(numbers)
         assert numbers[-1] == last_twin.get(name[-1], numbers[-1])
+
+
+@pytest.mark.slow
+def test_held_work_follows_the_limit_of_a_supervisor_that_starts_beside_an_old_one(start_worker):
+    Redeployed.enqueue_many(("a", number) for number in range(10))
+    states = WorkItem.objects.order_by("-state").values_list("state", flat=True)
+    start_worker("--processes", 1)
+    until(lambda: list(states.all()) == ["succeeded"] * 2 + ["blocked"] * 8)
+    start_worker("--processes", 1, REDEPLOYED_RATE="5/h")
+    until(lambda: list(states.all()) == ["succeeded"] * 5 + ["blocked"] * 5)

@@ -4,6 +4,8 @@ import os
 import time
 from operator import itemgetter
 
+from django.conf import settings
+
 from fractor_django import Limit, Retry, RetryLater, Worker, current_context
 from tests.sample import trace
 
@@ -73,3 +75,9 @@ class EventfulInOrder(Eventful):
 
 class EventfulTwice(Eventful):
     limit = [Limit(itemgetter(0), concurrency=3), Limit(itemgetter(1), concurrency=1)]
+
+
+class Redeployed(ForTenant):
+    """A supervisor's settings stand in for a deploy that changes the limit."""
+
+    limit = Limit("redeployed", rate=getattr(settings, "REDEPLOYED_RATE", "2/h"))
