@@ -252,14 +252,19 @@ class WorkItem(EngineModel, HasSteps, Generic[ResultT]):
     def cancel(self, kill: bool = False) -> bool:
         """Drop it if it waits; else set `ctx.cancelled`, or `kill` it. False if it has ended."""
         cancelled = WorkItem.objects.filter(pk=self.pk).cancel(kill)
-        self.refresh_from_db()
+        self._refresh_if_kept()
         return bool(cancelled)
 
     def run_now(self) -> bool:
         """End its delay or its sleep, or rerun it up to its wait for an event. Else false."""
         readied = backend().run_now(self)
-        self.refresh_from_db()
+        self._refresh_if_kept()
         return readied
+
+    def _refresh_if_kept(self) -> None:
+        """A run that resumes deletes its undos, and the items of the jobs that start anew."""
+        with suppress(WorkItem.DoesNotExist):
+            self.refresh_from_db()
 
     aoutcome = twin(outcome)
     acancel = twin(cancel)
@@ -371,15 +376,13 @@ class DeadLetter(WorkItem):
             count: int = DeadLetter.objects.filter(pk=self.pk).replay()
         else:
             count = backend().replay_with(self, input)
-        # A job behind an undone one may start anew, without its letters.
-        with suppress(WorkItem.DoesNotExist):
-            self.refresh_from_db()
+        self._refresh_if_kept()
         return count
 
     def discard(self) -> int:
         """Give it up for good. 0 if it is not dead."""
         count: int = DeadLetter.objects.filter(pk=self.pk).discard()
-        self.refresh_from_db()
+        self._refresh_if_kept()
         return count
 
     areplay = twin(replay)

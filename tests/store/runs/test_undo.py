@@ -173,6 +173,16 @@ def test_discarding_an_undo_lets_the_others_go_on(calls, topic):
     assert calls() == ["reserve", "charge", "ship"]
 
 
+def test_discarding_the_last_undo_of_a_replayed_run_lets_it_resume(calls, topic):
+    run = Sale(topic=topic, broken=("charge", "release")).enqueue()
+    calls()
+    run.replay()
+    calls()
+    trace.open_gate(topic)
+    assert DeadLetter.objects.get(kind="undo").discard() == 1
+    assert calls() == ["reserve", "charge", "ship"]
+
+
 def test_clearing_a_queue_leaves_its_undos_as_dead_letters(calls, stepper, topic):
     run = Sale(topic=topic, broken=("ship",)).enqueue()
     stepper.execute(hold(stepper, "ship"))
