@@ -119,10 +119,9 @@ def take(db: Database, claim: Claim, event_id: int) -> bool:
 
 
 def refuse(db: Database, event_id: int, why: str) -> None:
-    """Mark a taken event as one that did not fit."""
-    db.execute(
-        "UPDATE fractor_event SET state = 'refused', refusal = ? WHERE id = ?", why, event_id
-    )
+    """Mark a taken event as one that did not fit. It gives up its key, so it can be sent again."""
+    sql = "UPDATE fractor_event SET state = 'refused', refusal = ?, key = NULL WHERE id = ?"
+    db.execute(sql, why, event_id)
 
 
 def _check(db: Database, event_id: int, to: Address) -> bool:

@@ -1,5 +1,6 @@
 """Sleeps, events and child runs under `drain()`."""
 
+from dataclasses import make_dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
 from io import StringIO
@@ -18,6 +19,7 @@ from fractor_django import (
     job,
 )
 from fractor_django.core.serialization.type_paths import dump_type, load_type
+from fractor_django.engine.executor import snoozing
 from fractor_django.engine.executor.steps import children
 from fractor_django.models import DeadLetter, WorkflowRun, WorkItem
 from fractor_django.testing import drain
@@ -81,6 +83,37 @@ def test_events_are_taken_in_order_and_a_key_counts_once(topic, caplog):
     assert "is not a int" in item.events[2].refusal
     assert "has refused an event" in caplog.text
     assert item.send("number", 1, key="a") is False
+
+
+@pytest.mark.parametrize("handed_over", [True, False])
+@pytest.mark.parametrize("deployed", [True, False])
+def test_an_event_with_one_more_field_waits_for_the_code_that_sent_it(
+    define, stepper, monkeypatch, handed_over, deployed
+):
+    paid = make_dataclass("Paid", [("ref", str)])
+
+    @define
+    def program() -> str:
+        return current_context().wait_for("paid", paid).ref
+
+    item = program.enqueue()
+    if handed_over:
+        stepper.drain()
+    item.send("paid", {"ref": "r", "currency": "EUR"}, key="once")
+    stepper.drain()
+    item.refresh_from_db()
+    assert item.snoozed_for == "deploy"
+    if deployed:
+        paid = make_dataclass("Paid", [("ref", str), ("currency", str)])
+    else:
+        monkeypatch.setattr(snoozing, "UNKNOWN_JOB_SECONDS", 0)
+    item.run_now()
+    stepper.drain()
+    if not deployed:
+        assert [each.state for each in item.events] == ["refused"]
+        assert item.send("paid", {"ref": "r"}, key="once")
+        stepper.drain()
+    assert item.wait(0).result == "r"
 
 
 def test_a_timeout_stands_and_a_late_event_goes_to_the_next_wait(define):

@@ -6,10 +6,11 @@ from typing import Any
 from django.core.exceptions import ObjectDoesNotExist
 from django.utils import timezone
 
-from fractor_django.core.exceptions import PayloadError
+from fractor_django.core.attempts.runner import raised
+from fractor_django.core.exceptions import PayloadError, UnknownField
 from fractor_django.core.loggers import job_logger
 from fractor_django.core.options import Duration, check_within_reach, wait_seconds
-from fractor_django.core.serialization.codec import Codec
+from fractor_django.core.serialization.codec import Codec, leniently
 from fractor_django.core.serialization.type_paths import dump_type
 from fractor_django.core.steps import EventTimeout, StepState
 from fractor_django.core.text import printable, storable
@@ -52,7 +53,7 @@ def wait_for(journal: Journal, key: Key, codec: Codec, timeout: End | None) -> A
         return journal.decode(codec.decode, journal.text_of(before, "value_json"), key)
     if before and before.state == StepState.DELIVERED:
         with journal.guarded():
-            value, why_not = _read(codec, journal.text_of(before, "value_json"), key[1])
+            value, why_not = _read(journal, codec, journal.text_of(before, "value_json"), key[1])
             if not why_not:
                 journal.accepted.append(before)
                 return value
@@ -102,7 +103,7 @@ def _take_event(
     db, claim, name = journal.db, journal.claim, key[1]
     while event := events.first_pending(db, claim, name):
         event_id, text = event
-        value, why_not = _read(codec, text, name)
+        value, why_not = _read(journal, codec, text, name)
         with db.transaction():
             if not events.take(db, claim, event_id):
                 continue
@@ -118,12 +119,25 @@ def _take_event(
     return None
 
 
-def _read(codec: Codec, text: str, name: str) -> tuple[Any, str]:
-    """An event's value, or else why it does not fit."""
+def _read(journal: Journal, codec: Codec, text: str, name: str) -> tuple[Any, str]:
+    """An event's value, or else why it does not fit. Raise to wait for code that may take it."""
     try:
         return codec.decode(text, f"The event {name!r}"), ""
     except (PayloadError, ObjectDoesNotExist) as error:
+        if isinstance(error, UnknownField) and _may_be_newer(codec, text):
+            if journal.ctx.is_snoozed_by(raised(error)):
+                raise
+            journal.ctx.snoozer.forget()
         return None, storable(str(error)[:MAX_REFUSAL]) or type(error).__name__
+
+
+def _may_be_newer(codec: Codec, text: str) -> bool:
+    """Whether a value fits but for more fields, as one does that newer code has sent."""
+    try:
+        leniently(codec.decode, text)
+    except (PayloadError, ObjectDoesNotExist):
+        return False
+    return True
 
 
 def _refuse(journal: Journal, event_id: int, why: str) -> None:
