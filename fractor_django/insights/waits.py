@@ -271,5 +271,5 @@ _SNOOZED: dict[str, Callable[[Any, Scene], Wait]] = {
     SnoozeReason.RETRY_LATER: _snoozed(lambda: _("It raised RetryLater.")),
     SnoozeReason.DATABASE: _snoozed(lambda: _("It could not connect to the database.")),
     SnoozeReason.MIGRATION: _snoozed(lambda: _("It waits for a migration. Run migrate.")),
-    SnoozeReason.DEPLOY: _snoozed(lambda: _("A value of it has a field that the running code lacks.")),
+    SnoozeReason.DEPLOY: _snoozed(lambda: _("It holds a field that the running code lacks.")),
 }
