@@ -191,6 +191,10 @@ class Settlement(LockedRuns):
         if run.undo_item_id:
             follow_undos(self, run, step.progress)
         changes = advance(run.graph, run.jobs, cancelled)
+        if run.undoing == UndoCause.FAILED and _is_only_cancelled(run, changes):
+            # Its one failure was a cancelled child's dead undo, which has been dealt with.
+            run.undoing, cancelled = UndoCause.CANCELLED, True
+            changes = advance(run.graph, run.jobs, cancelled)
         # A job that failed with some successes keeps saying why the run was undone.
         for name in step.undone:
             if changes.states[name] in (JobState.SUCCEEDED, JobState.CANCELLED):
@@ -381,6 +385,11 @@ class Settlement(LockedRuns):
 def _settling_order(run: RunRow) -> tuple[int, int, int]:
     """Oldest first, but a child before its parent, which it may unsettle again."""
     return run.root_id or run.id, -(run.parent_id or 0), run.id
+
+
+def _is_only_cancelled(run: RunRow, changes: Changes) -> bool:
+    at_rest = not (run.resuming or any(run.jobs[n.name].unfinished for n in run.graph.nodes))
+    return at_rest and JobState.FAILED not in changes.states.values()
 
 
 def _is_steady(run: RunRow) -> bool:

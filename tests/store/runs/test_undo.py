@@ -285,6 +285,22 @@ def test_a_childs_dead_undo_holds_back_its_parents(calls, topic, cause, action):
     assert run.wait(0).state == "failed"
 
 
+@pytest.mark.parametrize("action", ["replay", "discard"])
+def test_a_parent_ends_cancelled_once_its_cancelled_childs_dead_undo_is_dealt_with(
+    calls, stepper, topic, action
+):
+    run = Journey(topic=topic, broken=("refund",)).enqueue()
+    held = hold(stepper, "ship")
+    run.children.get().cancel()
+    stepper.execute(held)
+    calls()
+    assert run.wait(0).state == "failed"
+    trace.open_gate(topic)
+    getattr(DeadLetter.objects.get(kind="undo"), action)()
+    assert "on_failure" not in calls()
+    assert (run.wait(0).state, run.undoing) == ("cancelled", "cancelled")
+
+
 def test_each_element_of_a_batch_is_undone_and_done_again_once(calls, topic):
     run = BatchedSeats(topic=topic, broken=("book 0", "book 4")).enqueue()
     assert sorted(calls()) == [
