@@ -8,9 +8,9 @@ from django.utils.translation import gettext as _
 from fractor_django import ReplayRefused
 from fractor_django.insights.waits import Scene
 from fractor_django.insights.wording import label_of
-from fractor_django.models import WorkflowRun
+from fractor_django.models import WorkflowRun, WorkItem
 from fractor_django.workflow.rerun import plan_rerun
-from fractor_django.workflow.states import UNDO_KINDS, ItemState
+from fractor_django.workflow.states import UNDO_KINDS, BlockReason, ItemState
 
 
 def of_cancelling(item: Any) -> list[str]:
@@ -26,14 +26,11 @@ def of_cancelling(item: Any) -> list[str]:
         said.append(_("It is a batch, so this is for all %d of its elements.") % item.batch_size)
     if item.child_run_id:
         said.append(_("Its child run #%d is cancelled with it.") % item.child_run_id)
+    if item.blocked_for == BlockReason.CHILDREN:
+        said.append(_("The child runs that it waits for are cancelled with it."))
     if item.job_id:
         run, job = item.run, item.job.name
-        facts = {"job": job, "run": run}
-        ends = _(
-            "The job “%(job)s” then cannot succeed, so %(run)s will end as cancelled, unless its "
-            "other work fails."
-        )
-        said += [ends % facts, of_dooming(run)]
+        said += [_("%s will end as cancelled, unless its other work fails.") % run, of_dooming(run)]
         if later := _in_order(run, run.graph.descendants([job])):
             said.append(_("These jobs need it, and will not finish: %s.") % later)
         said += _of_ancestors(run)
@@ -63,8 +60,8 @@ def unattended(items: Collection[Any]) -> str:
 def of_cancelling_run(run: Any) -> list[str]:
     """What cancelling a run does to it, and to its parent."""
     said = [
-        _("Its waiting work is dropped, and its child runs are cancelled."),
-        _("What is running is asked to stop."),
+        _("The waiting work of its jobs is dropped, and its child runs are cancelled."),
+        _("What a live supervisor is running is asked to stop."),
         _("A cancelled run cannot be replayed, only rerun from a job."),
     ]
     if _has_undos(run):
@@ -100,8 +97,13 @@ def of_rerunning(run: Any, name: str, stopping: bool) -> list[str]:
 
 def _of_ancestors(run: Any) -> list[str]:
     said = []
-    while run := WorkflowRun.objects.filter(pk=run.parent_id).first() if run.parent_id else None:
-        said += [_("%s, which started it, then cannot succeed.") % run, of_dooming(run)]
+    while item := WorkItem.objects.filter(pk=run.parent_item_id or 0).first():
+        if item.child_run_id != run.pk:
+            catches = _("%s started it with run_child, and gets a StepFailed, which it may catch.")
+            return [*said, catches % item]
+        run = item.run
+        ends = _("Once that has ended, %s, which started it, cannot succeed.")
+        said += [ends % run, of_dooming(run)]
     return said
 
 

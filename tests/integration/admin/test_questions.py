@@ -1,8 +1,10 @@
 """An action does what its question showed, and its answer says what happened."""
 
+from contextlib import suppress
+
 import pytest
 
-from fractor_django import Queue, Workflow, job
+from fractor_django import Queue, StepFailed, Workflow, job
 from fractor_django.models import DeadLetter, WorkItem
 from fractor_django.testing import drain
 from tests.integration.admin.pages import age, dead_letters, url, words_of
@@ -129,6 +131,28 @@ def test_a_cancel_says_that_it_stops_the_waits_of_a_run_with_undos(ask, deploy):
     assert stops in ask(url("workflowrun_cancel", run.children.first().pk))[0]
     question, confirm = ask(url("workitem_cancel", run.items.get(blocked_for="turn").pk))
     assert stops in question and "Its run is being undone." in confirm()
+
+
+def test_a_cancel_does_not_doom_a_parent_that_may_catch_it(ask, deploy):
+    class Slow(Workflow):
+        @job
+        def rest(self, ctx) -> None:
+            ctx.sleep(3600)
+
+    class Catching(Workflow):
+        @job
+        def start(self, ctx) -> None:
+            with suppress(StepFailed):
+                ctx.run_child("slow", Slow())
+
+    deploy(Slow, Catching)
+    run = Catching().enqueue()
+    drain()
+    question, confirm = ask(url("workflowrun_cancel", run.children.get().pk))
+    assert "gets a StepFailed, which it may catch" in question and "cannot succeed" not in question
+    confirm()
+    drain()
+    assert run.wait(0).state == "succeeded"
 
 
 def test_nothing_is_said_to_be_stopped_where_no_supervisor_could(ask, stepper):
