@@ -1,6 +1,6 @@
 """What an action will do, or why it cannot be done, as its question tells the user."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from django.utils.translation import gettext as _
@@ -9,7 +9,7 @@ from fractor_django import ReplayRefused
 from fractor_django.insights.waits import Scene
 from fractor_django.insights.wording import label_of
 from fractor_django.models import WorkflowRun, WorkItem
-from fractor_django.workflow.rerun import plan_rerun
+from fractor_django.workflow.rerun import plan_rerun, refuse_if_undos_are_owed
 from fractor_django.workflow.states import UNDO_KINDS, BlockReason, ItemState
 
 
@@ -77,6 +77,7 @@ def of_rerunning(run: Any, name: str, stopping: bool) -> list[str]:
     if stopping:
         raise ReplayRefused(_("Attempts of %s are still running. Wait, or kill them.") % run)
     jobs = {job.name: job for job in (*run.jobs, *run.undos)}
+    refuse_if_undos_are_owed(run, jobs, ancestors_of(run))
     reset, resumed, unstarted, causes, stuck = plan_rerun(run.graph, jobs, name, bool(run.undoing))
     sentences = {
         _("These jobs lose their outputs and dead letters, and run with all their effects: %s."): (
@@ -105,6 +106,11 @@ def _of_ancestors(run: Any) -> list[str]:
         ends = _("Once that has ended, %s, which started it, cannot succeed.")
         said += [ends % run, of_dooming(run)]
     return said
+
+
+def ancestors_of(run: Any) -> Iterator[WorkflowRun]:
+    while run := run.parent_id and WorkflowRun.objects.filter(pk=run.parent_id).first():
+        yield run
 
 
 def _has_undos(run: Any) -> bool:

@@ -101,6 +101,11 @@ class JobRun(EngineModel):
         """How many of its `total` work items have finished."""
         return self.succeeded + self.dead + self.discarded + self.cancelled
 
+    @property
+    def unfinished(self) -> int:
+        """How many of them have not."""
+        return self.total - self.ended
+
 
 class WorkflowRun(EngineModel, TakesEvents):
     """One run of a workflow. It keeps the graph that it started with."""

@@ -1,13 +1,13 @@
 """What a rerun from a job sets going and what stays stuck, as a pure function of the jobs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from fractor_django.core.exceptions import ReplayRefused
 
 from .graph import Graph
 from .states import JobState, Phase
-from .unwind import redo
+from .unwind import Progress, redo, unwind
 
 
 class Rerun(NamedTuple):
@@ -21,6 +21,16 @@ class Rerun(NamedTuple):
     #: Those that have ended badly and stay so, and all that depend on them.
     causes: set[str]
     stuck: set[str]
+
+
+def refuse_if_undos_are_owed(run: Any, jobs: Mapping[str, Any], ancestors: Iterable[Any]) -> None:
+    for ancestor in ancestors:
+        if ancestor.undoing:
+            raise ReplayRefused(f"{ancestor} was undone, with {run}. Replay or rerun that run.")
+    if run.undoing and unwind(run.graph, jobs).progress is not Progress.DONE:
+        raise ReplayRefused(
+            f"{run} still owes undos. Replay or discard their dead letters, and let it end first."
+        )
 
 
 def plan_rerun(graph: Graph, jobs: Mapping[str, Any], name: str, undone: bool) -> Rerun:

@@ -19,11 +19,9 @@ from fractor_django.store.states.discard import (
     with_descendants,
 )
 from fractor_django.store.states.transitions import ItemRow, Move, move
-from fractor_django.store.states.trees import RunRow
 from fractor_django.workflow.reading import needed_by_rerun
-from fractor_django.workflow.rerun import plan_rerun
+from fractor_django.workflow.rerun import plan_rerun, refuse_if_undos_are_owed
 from fractor_django.workflow.states import RUN_ENDS, UNDO_KINDS, ItemState, RunState, Transition
-from fractor_django.workflow.unwind import Progress, unwind
 
 from .cancel import runs_of
 from .replay_plan import letters_to_replay, refuse_if_ancestors_are_pruned, refuse_if_pruned
@@ -107,7 +105,7 @@ def rerun_from(db: Database, run_id: int, job_name: str) -> None:
             raise ReplayRefused(
                 f"Run {run_id} is still {run.state}. Wait for it or cancel it first."
             )
-        _refuse_if_undos_are_owed(settlement, run)
+        refuse_if_undos_are_owed(run, run.jobs, settlement.lineage(run.parent_id))
         names = plan_rerun(run.graph, run.jobs, job_name, bool(run.undoing)).reset
         children = children_of(db, [run.jobs[name].id for name in names])
         if run_id in still_stopping(db) or _have_unfinished_jobs(
@@ -141,16 +139,6 @@ def _resume_after_undos(settlement: Settlement, letters: Collection[ItemRow]) ->
     run_ids = {each.run_id for each in letters if each.job_id and each.kind not in UNDO_KINDS}
     waiting = {run.id for run_id in run_ids for run in await_undos(settlement, run_id)}
     return dead_undos(settlement.db, list(waiting))
-
-
-def _refuse_if_undos_are_owed(settlement: Settlement, run: RunRow) -> None:
-    for ancestor in settlement.lineage(run.parent_id):
-        if ancestor.undoing:
-            raise ReplayRefused(f"{ancestor} was undone, with {run}. Replay or rerun that run.")
-    if run.undoing and unwind(run.graph, run.jobs).progress is not Progress.DONE:
-        raise ReplayRefused(
-            f"{run} still owes undos. Replay or discard their dead letters, and let it end first."
-        )
 
 
 def _have_unfinished_jobs(db: Database, run_ids: list[int]) -> bool:

@@ -12,7 +12,7 @@ from tests.sample.workers.basic import Echo, Raise
 from tests.sample.workers.tenants import InOrder
 from tests.sample.workflows.basic import Pipeline
 from tests.sample.workflows.dashboard import Payment, Warehouse, Wide
-from tests.sample.workflows.undone import Sale
+from tests.sample.workflows.undone import Outing, Sale
 
 
 @pytest.fixture
@@ -153,6 +153,15 @@ def test_a_cancel_does_not_doom_a_parent_that_may_catch_it(ask, deploy):
     confirm()
     drain()
     assert run.wait(0).state == "succeeded"
+
+
+def test_a_rerun_that_undos_forbid_is_refused_before_its_question(ask, topic):
+    owing = Sale(topic=topic, broken=("ship", "refund")).enqueue()
+    undone = Outing(topic=topic, broken=("confirm",)).enqueue()
+    drain()
+    assert "still owes undos" in ask(url("workflowrun_rerun", owing.pk), job="quote")[0]
+    child = undone.children.get()
+    assert f"{undone} was undone" in ask(url("workflowrun_rerun", child.pk), job="quote")[0]
 
 
 def test_nothing_is_said_to_be_stopped_where_no_supervisor_could(ask, stepper):
