@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from typing import Any
 
+from django.db.models import Q
 from django.utils.translation import gettext as _
 
 from fractor_django import ReplayRefused
@@ -10,7 +11,12 @@ from fractor_django.insights.waits import Scene
 from fractor_django.insights.wording import label_of
 from fractor_django.models import WorkflowRun, WorkItem
 from fractor_django.workflow.rerun import plan_rerun, refuse_if_undos_are_owed
-from fractor_django.workflow.states import UNDO_KINDS, BlockReason, ItemState
+from fractor_django.workflow.states import UNDO_KINDS, BlockReason, ItemState, RunState, UndoCause
+
+#: The dead letters that no replay takes, as their run was cancelled, be its undos over or not.
+OF_CANCELLED_RUNS = (
+    Q(run__state=RunState.CANCELLED) | Q(run__undoing__in=[UndoCause.CANCELLED, UndoCause.PARENT])
+) & (Q(job__isnull=False) & ~Q(kind__in=UNDO_KINDS))
 
 
 def of_cancelling(item: Any) -> list[str]:

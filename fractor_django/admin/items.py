@@ -7,7 +7,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 from django.utils.translation import gettext as _
 
-from fractor_django import ItemState, RunState
+from fractor_django import ItemState
 from fractor_django.api.reading import captured_for
 from fractor_django.core.policies.limit import terms_of
 from fractor_django.insights.masking import secrets_of_items
@@ -55,7 +55,7 @@ def item_page(
     section: Section, request: HttpRequest, item: WorkItem, form: CorrectionForm | None = None
 ) -> HttpResponse:
     """Render an item's page. `form` is given to show the errors of a posted correction."""
-    run_cancelled = item.job_id and _run_of(item).filter(state=RunState.CANCELLED).exists()
+    run_cancelled = item.job_id and WorkItem.objects.filter(consequences.OF_CANCELLED_RUNS, pk=item.pk).exists()
     replayable = item.state == ItemState.DEAD and not run_cancelled
     if form is None and replayable and request.user.has_perm(REPLAY):
         form = CorrectionForm.of(item)
@@ -118,7 +118,7 @@ class ItemSection(CancellingSection):
         else:
             stops = _("%s is being killed.") if kill else _("%s is still running, asked to stop.")
             said = [stops % item]
-        if item.job_id and (run := _run_of(item).first()):
+        if item.job_id and (run := WorkflowRun.objects.filter(pk=item.run_id).first()):
             if run.finished:
                 said.append(_("Its run is now %s.") % label_of(run.state))
             elif run.undoing:
@@ -137,7 +137,3 @@ class ItemSection(CancellingSection):
 
     def _find(self, pk: int) -> tuple[WorkItem, str]:
         return get_object_or_404(WorkItem, pk=pk), self.url("workitem_change", pk)
-
-
-def _run_of(item: WorkItem) -> Any:
-    return WorkflowRun.objects.filter(pk=item.run_id)

@@ -11,7 +11,6 @@ from django.shortcuts import get_object_or_404
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
-from fractor_django import RunState
 from fractor_django.api.operating import PAGE, correct
 from fractor_django.insights import wording
 from fractor_django.models import DeadLetter
@@ -20,6 +19,7 @@ from fractor_django.store.backends.connect import database
 from fractor_django.store.items import run_limits
 from fractor_django.workflow.states import UNDO_KINDS
 
+from .consequences import OF_CANCELLED_RUNS
 from .correction import CorrectionForm
 from .filters import LetterFilter
 from .items import item_page, list_page, show_item
@@ -59,7 +59,7 @@ class LetterSection(Section):
         asks = "all" in request.POST and "confirmed" not in request.POST
         if asks and (count := chosen.count()):
             said = [_("Each runs again, with all its effects.")]
-            if refused := chosen.count(Q(job__isnull=False, run__state=RunState.CANCELLED)):
+            if refused := chosen.count(OF_CANCELLED_RUNS):
                 said.append(_("Of these, %d belong to cancelled runs and stay dead.") % refused)
             title = ngettext("Replay %s dead letter?", "Replay %s dead letters?", count)
             return self._ask(request, title % wording.count(count), chosen, said, _("Replay"), now)

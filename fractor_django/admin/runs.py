@@ -15,6 +15,7 @@ from fractor_django.models import DeadLetter, WorkflowRun, WorkItem
 from fractor_django.models.run import stale_jobs, why_not_resumable
 from fractor_django.registry import registry
 from fractor_django.store.backends.connect import database
+from fractor_django.workflow.states import UndoCause
 
 from . import consequences
 from .cancelling import CancellingSection
@@ -57,6 +58,8 @@ class RunSection(CancellingSection):
         rows = job_rows(run, now)
         undos = [undo for row in reversed(rows) for undo in row.undos]
         events, secrets = untaken_events(Q(run=pk), secrets_of_runs([pk])[pk])
+        was_cancelled = run.undoing in (UndoCause.CANCELLED, UndoCause.PARENT)
+        stopping = listed_items(WorkItem.objects.filter(id__in=run.stopping[:STOPPING]))
         is_stale = any(row.stale for row in rows)
         # The query is unordered, so that it can stop early however many children there are.
         children = listed_runs(run.children.order_by()[: CHILDREN + 1])
@@ -80,11 +83,12 @@ class RunSection(CancellingSection):
                 for row in (*rows, *undos)
                 if (row.failure or row.job.discarded) and row.job.state == JobState.FAILED
             ],
-            stopping=listed_items(WorkItem.objects.filter(id__in=run.stopping[:STOPPING])),
+            stopping=stopping,
+            unattended=consequences.unattended(stopping),
             is_stale=is_stale,
             stale=stale_jobs(run) if is_stale else [],
             pruned=any(row.job.pruned for row in rows),
-            dead=sum(row.job.dead for row in (*rows, *undos)),
+            dead=sum(row.job.dead for row in (*([] if was_cancelled else rows), *undos)),
             arguments=secrets.shown(run.arguments_json),
             children=sorted(children[:CHILDREN], key=lambda child: child.pk),
             more_children=len(children) > CHILDREN,

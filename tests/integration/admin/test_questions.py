@@ -174,6 +174,17 @@ def test_nothing_is_said_to_be_stopped_where_no_supervisor_could(ask, stepper):
     for action in ("cancel", "kill"):
         said = ask(url(f"workflowrun_{action}", run.pk))
         assert "1 attempt has lost its supervisor" in (said[1]() if action == "cancel" else said[0])
+        assert "still running" not in said[0]
+
+
+def test_the_letters_of_a_run_that_is_cancelled_as_it_undoes_are_not_offered(ask, stepper, topic):
+    run = Sale(topic=topic, broken=("ship",)).enqueue()
+    while not run.undos.exists():
+        stepper.execute(stepper.claim())
+    run.cancel()
+    assert run.state == "running"
+    question, confirm = ask(url("deadletter_replay"), all="1")
+    assert "1 belong to cancelled runs" in question and "Replayed" not in confirm()
 
 
 def test_an_answer_keeps_the_case_of_a_name(ask, stepper):
