@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from django.db.models import F, QuerySet, Sum
+from django.db.models import F, Min, QuerySet, Sum
 
 from fractor_django import Severity
 from fractor_django.core.errors.counts import ErrorCounts, is_rising, rising
@@ -97,8 +97,8 @@ def error_summary(window: Window, most: int, skip: int = 0, **only: str) -> Erro
     ranked = sorted(
         groups.values(), key=lambda g: (not g.critical, not g.rising, -g.count, g.fingerprint)
     )[skip : skip + most]
-    _add_series(ranked, metrics, window)
     _add_samples(ranked)
+    _add_series(ranked, metrics, window)
     _add_dead_counts(ranked)
     return ErrorSummary(counts, ranked, len(groups), rising(recently, before))
 
@@ -124,11 +124,16 @@ def count_dead_letters(most: int) -> int:
 
 
 def _add_series(groups: list[Group], metrics: QuerySet[FailureFigure], window: Window) -> None:
-    series = {group.fingerprint: group.series for group in groups}
+    """Call it after `_add_samples`. The counts outlast the failures, so they may date earlier."""
+    by_fingerprint = {group.fingerprint: group for group in groups}
     step_number = (F("start") - window.start) / window.step
-    rows = metrics.filter(fingerprint__in=series).annotate(step=step_number)
-    for fingerprint, step, count in rows.values_list("fingerprint", "step").annotate(Sum("failed")):
-        series[fingerprint][step] = count
+    rows = metrics.filter(fingerprint__in=by_fingerprint).annotate(step=step_number)
+    sums = {"count": Sum("failed"), "end": Min(F("start") + F("span"))}
+    for fingerprint, step, count, end in rows.values_list("fingerprint", "step").annotate(**sums):
+        group = by_fingerprint[fingerprint]
+        group.series[step] = count
+        if group.first_seen and end < group.first_seen.timestamp():
+            group.first_seen = datetime.fromtimestamp(end, UTC)
 
 
 def _add_samples(groups: list[Group]) -> None:
