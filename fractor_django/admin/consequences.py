@@ -103,7 +103,7 @@ def of_rerunning(run: Any, name: str, stopping: bool) -> list[str]:
 
 
 def _of_ancestors(run: Any) -> list[str]:
-    said = []
+    said: list[str] = []
     while item := WorkItem.objects.filter(pk=run.parent_item_id or 0).first():
         if item.child_run_id != run.pk:
             catches = _("%s started it with run_child, and gets a StepFailed, which it may catch.")

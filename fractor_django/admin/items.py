@@ -55,7 +55,8 @@ def item_page(
     section: Section, request: HttpRequest, item: WorkItem, form: CorrectionForm | None = None
 ) -> HttpResponse:
     """Render an item's page. `form` is given to show the errors of a posted correction."""
-    run_cancelled = item.job_id and WorkItem.objects.filter(consequences.OF_CANCELLED_RUNS, pk=item.pk).exists()
+    of_cancelled_runs = WorkItem.objects.filter(consequences.OF_CANCELLED_RUNS)
+    run_cancelled = item.job_id and of_cancelled_runs.filter(pk=item.pk).exists()
     replayable = item.state == ItemState.DEAD and not run_cancelled
     if form is None and replayable and request.user.has_perm(REPLAY):
         form = CorrectionForm.of(item)

@@ -9,10 +9,11 @@ from django.db.models import Exists, OuterRef, QuerySet
 from django.utils.translation import gettext as _
 
 from fractor_django.insights.masking import secrets_of_runs, start_of
-from fractor_django.models import JobRun
+from fractor_django.models import JobRun, WorkItem
 from fractor_django.models.run import STALE
 from fractor_django.workflow.states import JobState, Phase
 
+from .consequences import unattended
 from .run_jobs import UNFINISHED, first_items, label_among, waiter_among
 from .stopping import stopping_by_run
 
@@ -55,7 +56,8 @@ def add_waits(runs: Sequence[Any]) -> None:
         if run.undoing and not (run.finished or run.label):
             run.label = _("undoing")
         if run.stopping and run.finished:
-            run.label = _("still running, asked to stop")
+            is_lost = unattended(WorkItem.objects.filter(id__in=run.stopping).only("supervisor_id"))
+            run.label = _("no supervisor") if is_lost else _("still running, asked to stop")
 
 
 def seconds_of(run: Any, end: datetime) -> float | None:

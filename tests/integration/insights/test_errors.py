@@ -3,11 +3,12 @@ from io import StringIO
 
 import pytest
 from django.core.management import CommandError, call_command
+from django.db.models import F
 
 from fractor_django.insights import errors
 from fractor_django.insights.errors import error_group, error_summary
 from fractor_django.insights.periods import Window
-from fractor_django.models import DeadLetter, FailureFigure
+from fractor_django.models import DeadLetter, Failure, FailureFigure
 from fractor_django.testing import drain
 from tests.integration.insights.rows import failures, store
 from tests.sample.workers.basic import Echo, Raise
@@ -31,6 +32,17 @@ def test_failures_are_grouped_with_a_sample_and_their_dead_letters():
     assert (value.count, value.dead, value.dead_capped) == (3, 2, False)
     assert str(value.sample) == "ValueError: bad value"
     assert value.first_seen <= value.last_seen
+
+
+def test_a_group_was_first_seen_when_its_counts_say_though_those_failures_are_gone():
+    Raise.enqueue("value")
+    drain()
+    FailureFigure.objects.update(start=F("start") - 1200)
+    Failure.objects.all().delete()
+    Raise.enqueue("value")
+    drain()
+    [group] = error_summary(Window.last(3600), 10).groups
+    assert group.count == 2 and (group.last_seen - group.first_seen).total_seconds() > 1000
 
 
 def test_a_group_outlives_its_figures_and_says_when_its_dead_count_is_capped(monkeypatch):
