@@ -97,6 +97,8 @@ def of_rerunning(run: Any, name: str, stopping: bool) -> list[str]:
         _("The run will still not succeed, because of: %s."): causes,
     }
     said = [text % _in_order(run, names) for text, names in sentences.items() if names]
+    if run.graph.hooks:
+        said.append(_("Its hook runs again at its end, if it has one for how it ends."))
     if any(job.pruned for job in jobs.values()):
         said.append(_("Some outputs have been pruned. If it needs those, it is refused."))
     return said
