@@ -7,6 +7,7 @@ from typing import Any
 
 from django.utils.translation import gettext as _
 
+from fractor_django.insights.waits import Scene
 from fractor_django.models import WorkflowRun, WorkItem
 from fractor_django.store.backends.connect import database
 from fractor_django.store.reads import dashboard
@@ -122,7 +123,8 @@ def job_rows(run: WorkflowRun, now: datetime) -> list[JobRow]:
 def _place(rows: list[JobRow], run: WorkflowRun, now: datetime) -> None:
     """Give each job that has worked its duration, and its bars on the run's timeline."""
     samples = defaultdict[int, list[dashboard.Worked]](list)
-    for each in dashboard.worked(database(), [row.job.pk for row in rows], now.timestamp()):
+    job_ids, live = [row.job.pk for row in rows], Scene(()).supervisors
+    for each in dashboard.worked(database(), job_ids, now.timestamp(), live):
         samples[each.job_id].append(each)
     replays = replays_among(each for sample in samples.values() for each in sample)
     stretches = [

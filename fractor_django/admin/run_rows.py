@@ -13,7 +13,7 @@ from fractor_django.models import JobRun, WorkItem
 from fractor_django.models.run import STALE
 from fractor_django.workflow.states import JobState, Phase
 
-from .consequences import unattended
+from .item_rows import listed_items
 from .run_jobs import UNFINISHED, first_items, label_among, waiter_among
 from .stopping import stopping_by_run
 
@@ -56,8 +56,7 @@ def add_waits(runs: Sequence[Any]) -> None:
         if run.undoing and not (run.finished or run.label):
             run.label = _("undoing")
         if run.stopping and run.finished:
-            is_lost = unattended(WorkItem.objects.filter(id__in=run.stopping).only("supervisor_id"))
-            run.label = _("no supervisor") if is_lost else _("still running, asked to stop")
+            run.label = label_among(listed_items(WorkItem.objects.filter(id__in=run.stopping[:1])))
 
 
 def seconds_of(run: Any, end: datetime) -> float | None:

@@ -84,7 +84,6 @@ class RunSection(CancellingSection):
                 if (row.failure or row.job.discarded) and row.job.state == JobState.FAILED
             ],
             stopping=stopping,
-            unattended=consequences.unattended(stopping),
             is_stale=is_stale,
             stale=stale_jobs(run) if is_stale else [],
             pruned=any(row.job.pruned for row in rows),

@@ -58,7 +58,7 @@ def duration(seconds: float | None) -> str:
     """A length of time, in the one or two units that suit it."""
     if seconds is None:
         return NOTHING
-    if seconds < 1:
+    if seconds < 0.9995:
         return _("%s ms") % _short(seconds * 1000)
     if seconds < 60:
         return _("%s s") % _short(seconds)

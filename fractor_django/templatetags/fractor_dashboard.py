@@ -35,7 +35,8 @@ def moment(when: datetime | None) -> str:
         return wording.NOTHING
     ago = (datetime.now(UTC) - when).total_seconds()
     phrase = _("%s ago") if ago > 0 else _("in %s")
-    text = _("just now") if abs(ago) < 1 else phrase % wording.rough_duration(abs(ago))
+    near = _("just now") if ago > 0 else _("in a moment")
+    text = near if abs(ago) < 1 else phrase % wording.rough_duration(abs(ago))
     full = date(timezone.localtime(when), "Y-m-d H:i:s T")
     return format_html('<time datetime="{}" title="{}">{}</time>', when.isoformat(), full, text)
 

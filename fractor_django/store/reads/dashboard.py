@@ -1,6 +1,6 @@
 """Reads many queues, error groups or workflows at once, whatever the size of the backlog."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from fractor_django.store.backends.database import Database
@@ -89,8 +89,11 @@ def first_items(db: Database, job_ids: list[int], states: Sequence[str]) -> list
     return [item_id for item_id in db.column(first, pairs) if item_id] if pairs else []
 
 
-def worked(db: Database, job_ids: list[int], now: float) -> list[Worked]:
-    """The attempts at each job's first and last succeeded items, and at its first other ones."""
+def worked(db: Database, job_ids: list[int], now: float, live: Container[int]) -> list[Worked]:
+    """The attempts at each job's first and last succeeded items, and at its first other ones.
+
+    `live` has the ids of the live supervisors. How long another's attempt went on is not known.
+    """
     states = ("succeeded", "running", "scheduled", "dead", "blocked", "cancelled")
     parts = [
         f"""SELECT item.id FROM {{rows: job int, state text}} AS r CROSS JOIN fractor_item AS item
@@ -99,7 +102,7 @@ def worked(db: Database, job_ids: list[int], now: float) -> list[Worked]:
     ]
     rows = db.rows(
         f"""SELECT item.job_id, item.replays > 0, item.state, item.started_at, item.finished_at,
-                   item.duration, failure.created_at, failure.duration, item.kind,
+                   item.duration, failure.created_at, failure.duration, item.supervisor_id, item.kind,
                    child.finished_at, child.started_at + coalesce(child.rested, 0)
             FROM fractor_item AS item
             LEFT JOIN fractor_failure AS failure ON failure.id = {{looked_up:item.last_failure_id}}
@@ -109,14 +112,14 @@ def worked(db: Database, job_ids: list[int], now: float) -> list[Worked]:
         [(job_id, "succeeded") for job_id in job_ids],
     )
     found = []
-    for job_id, replayed, state, began, ended, took, failed, failed_in, *child in rows:
+    for job_id, replayed, state, began, ended, took, failed, failed_in, owner, *child in rows:
         kind, child_ended, child_began = child
         if kind == Kind.UNDO_CHILD:
             ended, took = ended or now, began and (ended or now) - began
         elif child_began:
             ended, took = child_ended or now, (child_ended or now) - child_began
         elif state == "running":
-            ended, took = now, now - (began or now)
+            ended, took = now, now - (began or now) if owner in live else None
         elif state != "succeeded":
             # The last attempt has failed, or else it was stopped or came to a wait.
             stopped = took and began and began > (failed or 0)

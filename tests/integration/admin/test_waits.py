@@ -138,6 +138,20 @@ def test_a_running_item_of_a_lost_supervisor_says_so(says, stepper):
     assert "Its supervisor is gone" in says("workitem_change", item.pk)
 
 
+def test_an_attempt_whose_supervisor_is_gone_is_neither_timed_nor_counted(admin_client, stepper):
+    run = Wide(size=1).enqueue()
+    stepper.claim()
+
+    def shown():
+        row = admin_client.get(url("workflowrun_change", run.pk)).context["rows"][0]
+        running = admin_client.get(url("overview_changelist")).context["running"]
+        return row.seconds is not None, running
+
+    assert shown() == (True, 1)
+    stepper.registration.leave()
+    assert shown() == (False, 0)
+
+
 def test_a_rerun_and_a_replay_do_not_count_the_time_between(admin_client, topic):
     trace.open_gate(topic)
     paid, piped = Payment(topic=topic).enqueue(), Pipeline(account="a", sizes=[9]).enqueue()
