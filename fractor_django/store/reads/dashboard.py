@@ -102,8 +102,8 @@ def worked(db: Database, job_ids: list[int], now: float, live: Container[int]) -
     ]
     rows = db.rows(
         f"""SELECT item.job_id, item.replays > 0, item.state, item.started_at, item.finished_at,
-                   item.duration, failure.created_at, failure.duration, item.supervisor_id, item.kind,
-                   child.finished_at, child.started_at + coalesce(child.rested, 0)
+                   item.duration, failure.created_at, failure.duration, item.supervisor_id,
+                   item.kind, child.finished_at, child.started_at + coalesce(child.rested, 0)
             FROM fractor_item AS item
             LEFT JOIN fractor_failure AS failure ON failure.id = {{looked_up:item.last_failure_id}}
             LEFT JOIN fractor_run AS child ON child.id = {{looked_up:item.child_run_id}}
