@@ -20,7 +20,7 @@ from fractor_django.admin.section import REPLAY, START, VIEW
 from fractor_django.api import operating
 from project.customers.forms import RowForm
 from project.customers.records import Row
-from project.customers.report import summarise
+from project.customers.report import ROW_STAGES, summarise
 from project.customers.workflows import ImportCustomers
 
 from . import imports
@@ -78,7 +78,8 @@ def progress(request: HttpRequest, pk: int) -> HttpResponse:
         run=run,
         report=report,
         failures=imports.other_failures(run),
-        stages=[job for job in run.jobs if job.name != "report"],
+        stages=[(job, job.ended - job.cancelled) for job in run.jobs if job.name != "report"],
+        cancelled=sum(job.cancelled for job in run.jobs if job.name in ROW_STAGES),
         tiles=[(key, LISTS[key][0], count) for key, count in counts.items()],
         shown=shown,
         heading=heading,

@@ -45,6 +45,15 @@ def test_only_who_may_start_runs_can_upload_and_only_a_csv_file(client, staff):
     )
 
 
+def test_a_cancelled_row_is_not_counted_as_done(staff, save):
+    run = imported(save(line(email="none"), line(id="2")))
+    letter = DeadLetter.objects.get()
+    letter.replay()
+    letter.cancel()
+    page = staff("view_dashboard").get(f"/imports/{run.pk}/")
+    assert "1 / 2, 1 cancelled" in text_of(page) and page.context["cancelled"] == 1
+
+
 def test_a_row_is_corrected_beside_a_file_that_failed_its_run(staff, save, tmp_path):
     run = imported(str(tmp_path / "gone.csv"), save(line(email="none") + ",stray", line(id="2")))
     page, fixer = f"/imports/{run.pk}/", staff("view_dashboard", "replay_work")
