@@ -10,6 +10,8 @@ from time import monotonic
 _SUFFIX = ".bell"
 # A supervisor that has started since a look for bells finds the work by its poll.
 LOOK_SECONDS = 1.0
+# While no bell answers, as around a restart, the next look comes sooner.
+UNANSWERED_SECONDS = 0.02
 
 
 class Bell:
@@ -49,8 +51,8 @@ class Ringer:
     def ring(self) -> None:
         if (now := monotonic()) >= self._look_at:
             self._paths, self._look_at = _bells_in(self._directory), now + LOOK_SECONDS
-        for path in self._paths:
-            _ring(path)
+        if None not in [_ring(path) for path in self._paths]:
+            self._look_at = min(self._look_at, now + UNANSWERED_SECONDS)
 
 
 def _bells_in(directory: str) -> list[str]:
