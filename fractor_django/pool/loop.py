@@ -17,6 +17,8 @@ from .process import Child, exit_if_importing_script
 
 EXIT_SECONDS = 5.0
 _STARTING_EXIT_SECONDS = 1.0
+# A signal that another thread receives ends no wait, and only this thread runs its handler.
+_LONGEST_WAIT = 1.0
 _WAKE = wire.WAKEUP.pack(0)
 
 
@@ -60,15 +62,14 @@ class Loop:
         """Send tasks to slots, wait up to `timeout` for an event, and read the results."""
         poll = select.poll()
         poll.register(self._wakeup_reader, select.POLLIN)
-        waits = [] if timeout is None else [timeout]
+        waits = [_LONGEST_WAIT] if timeout is None else [_LONGEST_WAIT, timeout]
         for pool in self.pools:
             pool.dispatch()
             for descriptor, event in pool.watched():
                 poll.register(descriptor, event)
             if (wait := pool.poll_timeout()) is not None:
                 waits.append(wait)
-        # `poll` overflows past 24 days.
-        events = dict(poll.poll(max(min(*waits, 86400), 0) * 1000 if waits else None))
+        events = dict(poll.poll(max(min(waits), 0) * 1000))
         woken: set[int] = set()
         if events.pop(self._wakeup_reader.fileno(), None):
             woken.update(memoryview(os.read(self._wakeup_reader.fileno(), 1 << 16)).cast("I"))

@@ -3,6 +3,7 @@
 import os
 import random
 import signal
+import sys
 import time
 from collections import Counter
 from contextlib import suppress
@@ -275,3 +276,14 @@ def test_under_debug_the_supervisor_stays_flat_while_leaking_children_are_recycl
     assert len(set(trace.notes("leakers"))) > 2
     assert samples[-1][0] < samples[0][0] + 25
     assert max(connections for _, connections in samples) <= 5
+
+
+@pytest.mark.any_database
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux takes a thread's id for a kill")
+def test_an_idle_supervisor_stops_though_another_thread_gets_the_signal(start_worker):
+    worker = start_worker("--processes", "1")
+    assert faults.Errand.enqueue().wait(30).success
+    other = min(each.id for each in psutil.Process(worker.pid).threads() if each.id != worker.pid)
+    # The kernel may choose any thread, as it does for a process that has just been continued.
+    os.kill(other, signal.SIGTERM)
+    assert worker.wait(20) == 0
