@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from fractor_django.store import distinct
 from fractor_django.store.backends.database import Database
 from fractor_django.store.columns import select_list
 
@@ -23,18 +24,11 @@ class Waiting(NamedTuple):
     fair_key: str
 
 
-_IN_LEVEL = """FROM fractor_place {index: fractor_place_turns}
+_IN_LEVEL = """fractor_place {index: fractor_place_turns}
     WHERE NOT granted AND key = ? AND priority = ?"""
-_NEXT = f"(SELECT fair_key {_IN_LEVEL} AND fair_key AFTER ORDER BY fair_key LIMIT 1)"
-_WALK = f"""
-    WITH RECURSIVE found (fair, number) AS (
-        SELECT {_NEXT.replace("AFTER", ">= ?")}, 1
-        UNION ALL
-        SELECT {_NEXT.replace("AFTER", "> found.fair")}, number + 1
-        FROM found WHERE fair IS NOT NULL AND number < ?)
-    SELECT fair FROM found WHERE fair IS NOT NULL"""
+_WALK = distinct.walk("fair_key", _IN_LEVEL, ">=") + distinct.VALUES
 _HEADS = f"""SELECT {select_list(Waiting)} FROM {{rows: fair text}} AS r
-    CROSS JOIN {{top:fractor_place}} {_IN_LEVEL} AND fair_key = r.fair
+    CROSS JOIN {{top:fractor_place}} FROM {_IN_LEVEL} AND fair_key = r.fair
     ORDER BY rank LIMIT ?{{end_top}}"""
 
 

@@ -1,23 +1,17 @@
 """Finds held items that nothing would wake, because a row before them was deleted by hand."""
 
 from fractor_django.models import blocked
+from fractor_django.store import distinct
 from fractor_django.store.backends.connect import database, transact
 from fractor_django.store.states.holding import HAS_PLACE, IN_ORDER, Arrival, add_arrivals
 from fractor_django.store.states.transitions import UNFINISHED
 
 PAGE = 500
-_NEXT = f"""(SELECT order_key FROM fractor_item WHERE {HAS_PLACE} AND order_key > AFTER
-             ORDER BY order_key LIMIT 1)"""
-_FIRSTS = f"""
-    WITH RECURSIVE found (key, number) AS (
-        SELECT {_NEXT.replace("AFTER", "?")}, 1
-        UNION ALL
-        SELECT {_NEXT.replace("AFTER", "found.key")}, number + 1
-        FROM found WHERE key IS NOT NULL AND number < ?)
-    SELECT key, (SELECT CASE WHEN line = {IN_ORDER} THEN queue END FROM fractor_item
-                 WHERE {HAS_PLACE} AND order_key = {{looked_up:found.key}}
-                 ORDER BY order_key, id LIMIT 1)
-    FROM found WHERE key IS NOT NULL"""
+_FIRSTS = f"""{distinct.walk("order_key", f"fractor_item WHERE {HAS_PLACE}", ">")}
+    SELECT value, (SELECT CASE WHEN line = {IN_ORDER} THEN queue END FROM fractor_item
+                   WHERE {HAS_PLACE} AND order_key = {{looked_up:found.value}}
+                   ORDER BY order_key, id LIMIT 1)
+    FROM found WHERE value IS NOT NULL"""
 _BEHIND_NO_TWIN = f"""
     SELECT held_by, queue FROM fractor_item AS twin WHERE {blocked.FOR_LIMIT} AND line < 0
       AND (SELECT 1 FROM fractor_item WHERE {UNFINISHED} AND id = (

@@ -16,6 +16,7 @@ from fractor_django.core.policies.limit import ASIDE, UNKEYED
 from fractor_django.core.work import Priority
 from fractor_django.models.ready import oldest_ready
 from fractor_django.registry import registry
+from fractor_django.store import distinct
 from fractor_django.store.backends.database import Database
 from fractor_django.store.states.outcomes import Claim
 
@@ -31,16 +32,8 @@ CLAIMABLE = "(expires_at IS NULL OR expires_at > {now})"
 IN_LEVEL = (
     "fractor_item {index: fractor_item_ready} WHERE state = 'ready' AND queue = ? AND priority = ?"
 )
-_NEXT_KEY = (
-    f"(SELECT fair_key FROM {IN_LEVEL} WANTED AND fair_key > AFTER ORDER BY fair_key LIMIT 1)"
-)
-_WALK = f"""
-    WITH RECURSIVE found (key, number) AS (
-        SELECT {_NEXT_KEY.replace("AFTER", "?")}, 1
-        UNION ALL
-        SELECT {_NEXT_KEY.replace("AFTER", "found.key")}, number + 1
-        FROM found WHERE key <= ? AND number < ?)
-    SELECT key FROM found WHERE key <= ?"""
+_WALK = f"""{distinct.walk("fair_key", f"{IN_LEVEL} WANTED", ">", goes_on="value <= ?")}
+    SELECT value FROM found WHERE value <= ?"""
 _SCAN = f"""SELECT fair_key, count(*) FROM (
         SELECT fair_key FROM {IN_LEVEL} AND fair_key > ? AND fair_key <= ? ORDER BY fair_key LIMIT ?
     ) AS head GROUP BY fair_key ORDER BY fair_key"""

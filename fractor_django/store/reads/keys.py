@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from fractor_django.core.work import Priority
 from fractor_django.models import blocked
+from fractor_django.store import distinct
 from fractor_django.store.backends.database import Database
 from fractor_django.store.limits.turns import IN_LEVEL, read_levels
 from fractor_django.store.queues import walk_queues
@@ -169,17 +170,9 @@ def running_by_fair_key(db: Database) -> dict[tuple[str, str], tuple[int, int]]:
 
 
 def _walk(db: Database, column: str, rows: str, start: str, most: int, *given: Any) -> list[str]:
-    """The distinct values of a column from `start` on, with one probe of its index for each."""
-    after = f"(SELECT {column} FROM {rows} AND {column} %s ORDER BY {column} LIMIT 1)"
-    return db.column(
-        f"""WITH RECURSIVE found (value, number) AS (
-                SELECT {after % ">= ?"}, 1
-                UNION ALL
-                SELECT {after % "> found.value"}, number + 1
-                FROM found WHERE value IS NOT NULL AND number < ?)
-            SELECT value FROM found WHERE value IS NOT NULL""",
-        *(*given, start, *given, most),
-    )
+    """The distinct values of a column from `start` on."""
+    sql = distinct.walk(column, rows, ">=") + distinct.VALUES
+    return db.column(sql, *given, start, *given, most)
 
 
 def _summed(rows: list[Any], most: int) -> dict[Any, Waiting]:
