@@ -36,7 +36,8 @@ def stretches_of(
     apart = [(_start(each), each.end) for each in set(items).difference(*rounds.values())]
     for members in rounds.values():
         end = max(each.end for each in members)
-        if job.finished_at and sampled and not (reopened or apart):
+        # A map that was cancelled may have stood still long before its end.
+        if job.finished_at and sampled and not (reopened or apart or job.cancelled):
             end = max(end, min(first_end, job.finished_at.timestamp()))
         apart.append((min(map(_start, members)), end))
     return merged(apart)

@@ -215,6 +215,16 @@ def test_a_job_that_is_cancelled_as_it_waits_does_not_count_the_wait(admin_clien
     assert row.job.state == "cancelled" and 0 < row.seconds < 300
 
 
+def test_a_cancelled_map_does_not_count_the_time_that_it_stood_still(admin_client, stepper):
+    run = Wide(size=30).enqueue()
+    stepper.execute(stepper.claim())
+    stepper.execute(stepper.claim(2))
+    age(600)
+    run.cancel()
+    row = admin_client.get(url("workflowrun_change", run.pk)).context["rows"][0]
+    assert row.job.succeeded == 2 and 0 < row.seconds < 300
+
+
 def test_undoing_a_child_run_does_not_count_that_runs_own_time(admin_client, topic):
     run = Outing(topic=topic, broken=("confirm",)).enqueue()
     drain()
