@@ -61,7 +61,7 @@ class OverviewSection(Section):
             error_rate=error_rate(failed.total, succeeded.total + failed.total),
             waiting=sum(queue.size for queue in now.queues),
             waiting_capped=any(queue.capped for queue in now.queues),
-            running=sum(each.running.total() for each in now.supervisors if each.live),
+            running=sum(queue.in_hand for queue in now.queues),
             dead=dead,
             dead_capped=dead == COUNT_CAP,
             errors=errors,

@@ -88,6 +88,8 @@ class QueueSummary:
     unknown: list[str]
     #: Whether that sample has any work that can start.
     startable: bool
+    #: How many of its `running` items have a live supervisor.
+    in_hand: int
 
     @property
     def late(self) -> bool:
@@ -128,25 +130,26 @@ def system_status(count_cap: int | None = COUNT_CAP) -> SystemStatus:
     # Only a supervisor lets work through a limit, as it makes delayed work ready.
     overdue.update(each.queue for each in waiters if each.limited)
     running: Counter[str] = Counter()
-    worked_on = set()
+    in_hand: Counter[str] = Counter()
     for supervisor_id, queue, name, count in claims:
         running[queue] += count
         if owner := supervisors.get(supervisor_id):
             owner.running[name] += count
             # `Workflow.run()` serves no queue, but it does attend to its own run's items.
             if owner.live:
-                worked_on.add(queue)
+                in_hand[queue] += count
     queues = []
     for name, backlog in sorted(by_queue.items()):
         settings = config().queues.get(name, QueueSettings())
         has_work = bool(backlog.ready or running[name] or name in overdue)
         serving = [each for each in supervisors.values() if each.serves(name)]
-        attended = name in worked_on or settings.engine != "fractor" or bool(serving)
+        attended = name in in_hand or settings.engine != "fractor" or bool(serving)
         sample = ready.get(name, {}) if settings.engine == "fractor" else {}
         unknown = [each for each in sample if serving and lack_code(serving, each)]
         waiters += [dashboard.Waiter(name, sample[each], False) for each in unknown]
         startable = bool(backlog.ready) and not (unknown and len(unknown) == len(sample))
         counts: dict[str, Any] = backlog._asdict() | {"unknown": unknown, "startable": startable}
+        counts["in_hand"] = in_hand[name]
         unattended = has_work and not attended and name not in paused
         queues.append(
             QueueSummary(name, settings, name in paused, unattended, running[name], **counts)

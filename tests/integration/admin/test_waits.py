@@ -144,8 +144,9 @@ def test_an_attempt_whose_supervisor_is_gone_is_neither_timed_nor_counted(admin_
 
     def shown():
         row = admin_client.get(url("workflowrun_change", run.pk)).context["rows"][0]
-        running = admin_client.get(url("overview_changelist")).context["running"]
-        return row.seconds is not None, running
+        page = admin_client.get(url("overview_changelist")).context
+        assert page["running"] == sum(queue.in_hand for queue, _ in page["queues"])
+        return row.seconds is not None, page["running"]
 
     assert shown() == (True, 1)
     stepper.registration.leave()
