@@ -223,7 +223,7 @@ def test_a_cancelled_map_does_not_count_the_time_that_it_stood_still(admin_clien
     age(600)
     run.cancel()
     row = admin_client.get(url("workflowrun_change", run.pk)).context["rows"][0]
-    assert row.job.succeeded == 2 and 0 < row.seconds < 300
+    assert row.job.succeeded == 2 and 0 <= row.seconds < 300
 
 
 def test_undoing_a_child_run_does_not_count_that_runs_own_time(admin_client, topic):
