@@ -85,6 +85,7 @@ def test_events_are_taken_in_order_and_a_key_counts_once(topic, caplog):
     assert item.send("number", 1, key="a") is False
 
 
+@pytest.mark.django_db(transaction=True)
 @pytest.mark.parametrize("handed_over", [True, False])
 @pytest.mark.parametrize("deployed", [True, False])
 def test_an_event_with_one_more_field_waits_for_the_code_that_sent_it(
