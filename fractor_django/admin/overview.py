@@ -71,7 +71,7 @@ class OverviewSection(Section):
         queue = _queue(request)
         if not queue.pause():
             return self.refused(request, _("“%s” was paused already.") % queue)
-        return self._done(request, queue, _("Paused “%s”. What is running will finish.") % queue)
+        return self._done(request, queue, _("Paused “%s”. What is running is not stopped.") % queue)
 
     def resume(self, request: HttpRequest) -> HttpResponse:
         queue = _queue(request)
@@ -103,7 +103,7 @@ class OverviewSection(Section):
         said = [
             _("This cancels the work that waits on it now, for good, and the runs that need it."),
             _("Those runs take back what has an undo. An undo that waits becomes a dead letter."),
-            _("What is running will finish, and what is enqueued from now on stays."),
+            _("What is running is not stopped, and what is enqueued from now on stays."),
             _("Each element of a map counts as a work item here, also in a batch."),
         ]
         token = msgspec.json.encode(shown).decode()
