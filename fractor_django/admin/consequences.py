@@ -83,7 +83,7 @@ def of_rerunning(run: Any, name: str, stopping: bool) -> list[str]:
     if stopping:
         raise ReplayRefused(_("Attempts of %s are still running. Wait, or kill them.") % run)
     jobs = {job.name: job for job in (*run.jobs, *run.undos)}
-    refuse_if_undos_are_owed(run, jobs, ancestors_of(run))
+    refuse_if_undos_are_owed(run, jobs, _runs_above(run))
     reset, resumed, unstarted, causes, stuck = plan_rerun(run.graph, jobs, name, bool(run.undoing))
     sentences = {
         _("These jobs lose their outputs and dead letters, and run with all their effects: %s."): (
@@ -116,7 +116,7 @@ def _of_ancestors(run: Any) -> list[str]:
     return said
 
 
-def ancestors_of(run: Any) -> Iterator[WorkflowRun]:
+def _runs_above(run: Any) -> Iterator[WorkflowRun]:
     while run := run.parent_id and WorkflowRun.objects.filter(pk=run.parent_id).first():
         yield run
 

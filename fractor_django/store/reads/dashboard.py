@@ -112,8 +112,8 @@ def worked(db: Database, job_ids: list[int], now: float, live: Container[int]) -
         [(job_id, "succeeded") for job_id in job_ids],
     )
     found = []
-    for job_id, replayed, state, began, ended, took, failed, failed_in, owner, *child in rows:
-        kind, child_ended, child_began = child
+    for job_id, replayed, state, began, ended, took, failed, failed_in, owner, kind, *child in rows:
+        child_ended, child_began = child
         if kind == Kind.UNDO_CHILD:
             ended, took = ended or now, began and (ended or now) - began
         elif child_began:
