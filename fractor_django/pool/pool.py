@@ -60,7 +60,6 @@ class Pool(Generic[TaskT]):
         self._finished: list[Any] = []
         #: What tasks have sent by `Channel.note`, oldest first. The caller empties it.
         self.notes: list[tuple[TaskT, bytes]] = []
-        self.last_pace_key: Hashable = None
         #: The total duration of the pool's finished tasks.
         self.busy_seconds = 0.0
         self._start_failures = 0
@@ -209,7 +208,6 @@ class Pool(Generic[TaskT]):
                 seconds = sum(durations)
                 self.pace.observe(key, len(durations), seconds)
                 self.busy_seconds += seconds
-                self.last_pace_key = key
             self._finished += finished
 
     def _requeue(self, tasks: list[Any]) -> None:

@@ -41,7 +41,9 @@ class Claimer:
             set_aside = 0
             while served and most > 0:
                 heads, served = served[:MOST_QUEUES], served[MOST_QUEUES:]
-                claimed = claim(db, self._claimant, heads, most, order.slots, order.per_slot)
+                claimed = claim(
+                    db, self._claimant, heads, most, order.slots, order.per_slot, order.sized_for
+                )
                 deliveries.append((index, claimed))
                 most -= len(claimed.claims)
                 set_aside += claimed.set_aside

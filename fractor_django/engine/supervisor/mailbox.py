@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from fractor_django.store.items.claim import Claimed
-from fractor_django.store.states.outcomes import Completion
+from fractor_django.store.states.outcomes import Claim, Completion
 from fractor_django.store.supervisors import Instructions
 
 from .log_writer import ClaimLogs
@@ -27,9 +27,11 @@ class Order:
 
     queues: Container[str] | None
     slots: int
-    #: How many items of a name one slot should have in hand.
-    per_slot: Callable[[str], int]
+    #: How many items like a claim one slot should have in hand.
+    per_slot: Callable[[Claim], int]
     wanted: int = 0
+    #: How many items for each slot `wanted` allows for.
+    sized_for: int = 1
     delivered: int = 0
 
 

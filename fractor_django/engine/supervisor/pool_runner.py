@@ -11,7 +11,6 @@ from fractor_django.engine.executor.handler import DurableHandler, decode_note, 
 from fractor_django.engine.retry_decision import after_loss
 from fractor_django.middleware.tracing.active import failure_logger
 from fractor_django.pool.loop import Loop
-from fractor_django.pool.pace import CHUNK_SECONDS
 from fractor_django.pool.pool import Pool
 from fractor_django.pool.task import Lost, Task
 from fractor_django.registry import registry
@@ -28,14 +27,11 @@ from fractor_django.store.states.outcomes import (
 )
 from fractor_django.store.supervisors import Instructions
 from fractor_django.workflow.kinds import for_kind
-from fractor_django.workflow.states import Kind
 
+from .forecast import AHEAD_SECONDS, Forecast, pace_key_of
 from .log_writer import ClaimLogs
 from .mailbox import Order
 
-# Fast work is claimed this many chunks ahead of each slot, to keep it busy during a commit.
-CHUNKS_AHEAD = 6
-AHEAD_SECONDS = CHUNKS_AHEAD * CHUNK_SECONDS
 # A claim that has not started in this time goes back, for a supervisor that has a free slot.
 UNSTARTED_SECONDS = 0.1
 # Behind fast work on a busy host a claim may wait longer, as claiming it again only adds load.
@@ -86,25 +82,25 @@ class PoolRunner:
             start_timeout=START_SECONDS,
             on_start_failure=on_start_failure,
         )
-        self.order = Order(settings.served, settings.processes * settings.threads, self._per_slot)
+        self._forecast = Forecast(self.pool.pace)
+        slots = settings.processes * settings.threads
+        self.order = Order(settings.served, slots, self._forecast.per_slot_of)
         self._received = self._wanted = 0
+        self._sized_for = 1
         self._notes_at = 0.0
-        self._never_repeated = False
 
     def accept(self, claimed: Claimed) -> None:
         now, append, shares = monotonic(), self.pool.backlog.append, claimed.shares
         self._received += len(claimed.claims)
-        self._never_repeated = False
+        self._forecast.note(claimed.claims, self.order.sized_for)
         name = kind = timeout = pace_key = None
         never_repeated, batches, outputs = False, claimed.batches, claimed.outputs
         for claim in claimed.claims:
             if claim.name != name or claim.kind != kind:
                 name, kind = claim.name, claim.kind
-                # The store asks for a job's pace by its name alone.
-                pace_key = name if kind == Kind.WORK else (name, kind)
+                pace_key = pace_key_of(claim)
                 timeout = for_kind(registry.specs[name], kind).timeout
                 never_repeated = never_repeats(name, kind)
-                self._never_repeated = self._never_repeated or never_repeated
             task = ClaimTask(tuple(claim), pace_key, claim, now)
             if timeout is not None:
                 task.timeout = timeout
@@ -129,7 +125,7 @@ class PoolRunner:
 
     def raise_order(self) -> None:
         """Call this only when posting completions, or each few items would cost a commit."""
-        self.order.wanted = self._wanted
+        self.order.sized_for, self.order.wanted = self._sized_for, self._wanted
 
     def has_idle_slot(self) -> bool:
         return any(slot.ready and not slot.tasks for slot in self.pool.slots())
@@ -189,7 +185,6 @@ class PoolRunner:
     def _is_moving(self, now: float) -> bool:
         """Whether the backlog is of fast work that is soon done, and no slot is stuck."""
         pace, backlog = self.pool.pace, self.pool.backlog
-        # New work is claimed at the pace of the last, which may have been far quicker.
         seconds = len(backlog) * pace.mean_seconds(backlog[0].pace_key) / self.order.slots
         is_short = pace.chunk_size(backlog[0].pace_key) > 0 and seconds < MOVING_SECONDS
         return is_short and all(
@@ -202,18 +197,10 @@ class PoolRunner:
         pool = self.pool
         if pool.processes == 1 and pool.backlog and pool.backlog[0].alone:
             return 0
-        # Were this supervisor lost, all its claims on `crashes=0` work would be dead.
-        per_slot = 1 if self._never_repeated else self._per_slot(pool.last_pace_key)
+        self._sized_for = self._forecast.per_slot()
         idle = sum(not (slot.tasks or slot.open_chunks) for slot in pool.open_slots())
         # A slot is idle beside a backlog only if those maps have used their concurrency shares.
-        return max(idle, pool.demand(per_slot, AHEAD_SECONDS * 2))
-
-    def _per_slot(self, pace_key: Hashable) -> int:
-        """How many items a slot should have in hand, the running one included."""
-        pace = self.pool.pace
-        if chunk := pace.chunk_size(pace_key):
-            return chunk * CHUNKS_AHEAD + 1
-        return 1 + int(AHEAD_SECONDS / max(pace.mean_seconds(pace_key), CHUNK_SECONDS))
+        return max(idle, pool.demand(self._sized_for, AHEAD_SECONDS * 2))
 
 
 def _stale(task: ClaimTask, now: float, moving: bool) -> bool:

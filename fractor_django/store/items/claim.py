@@ -1,8 +1,11 @@
 """Claims ready work items for a supervisor. It never waits for a lock."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import accumulate
+from math import ceil
 from time import monotonic
 from typing import Any, NamedTuple
 
@@ -32,7 +35,6 @@ MOST_QUEUES = 16
 KNOWN_SECONDS = 0.1
 # How far past refused items the next look goes for more of them. It grows while it finds any.
 LOOK_AHEAD, MOST_LOOKED_AHEAD, MOST_LOOKS = 64, 4096, 4
-_KINDS = tuple(kind.value for kind in Kind)
 # A supervisor that was declared lost may claim nothing, as its claims would be rescued at once.
 MAY_CLAIM = """EXISTS (SELECT 1 FROM fractor_supervisor WHERE id = ?)
     AND NOT EXISTS (SELECT 1 FROM fractor_queue WHERE name = found.queue AND paused)"""
@@ -124,9 +126,14 @@ def claim(
     queues: Collection[str],
     most: int,
     slots: int,
-    per_slot: Callable[[str], int],
+    per_slot: Callable[[Claim], int],
+    sized_for: int = 1,
 ) -> Claimed:
-    """Take up to `most` items of `queues`: by priority, then by turn, and then by age."""
+    """Take up to `most` items of `queues`: by priority, then by turn, and then by age.
+
+    `per_slot` says how many items like a claim one slot should have in hand. `most` assumes
+    `sized_for` of them, so fewer are taken of work that turns out to be slower.
+    """
     claimed = Claimed(_take(db, claimant, list(queues), most))
     names = {each.name for each in claimed.claims}
     claimant.foreign |= claimant.turns.skipped
@@ -139,10 +146,8 @@ def claim(
         claimed.claims, claimed.batches = gather(db, claimant.id, claimed.claims)
         claimed.set_aside += taken - len(claimed.claims)
         _admit_twins_in_batches(db, claimed)
-    # An item that never repeats dies if its supervisor is lost, so claim no more than can start.
-    if fragile := {(name, kind) for name in names for kind in _KINDS if never_repeats(name, kind)}:
-        spare = [c.id for c in claimed.claims if (c.name, c.kind) in fragile][slots:]
-        _unclaim(db, claimed, dict.fromkeys(spare))
+    spare = _too_far_ahead(claimed.claims, per_slot, ceil(most / sized_for))
+    _unclaim(db, claimed, dict.fromkeys([each.id for each in spare]))
     if any([each.job_id for each in claimed.claims]):
         # Limited work has started only once it is admitted, and until then its run can expire.
         gated = {
@@ -161,6 +166,19 @@ def claim(
     if db.readied:
         db.readied.subtract([each.queue for each in claimed.claims])
     return claimed
+
+
+def _too_far_ahead(claims: list[Claim], per_slot: Callable[[Claim], int], room: int) -> list[Claim]:
+    """The claims that are left once `room` slots have all that they should."""
+    if len(claims) <= room:
+        return []
+    samples = {(each.name, each.kind): each for each in claims}
+    # A pace wavers, so a slot may get up to twice as far ahead as it should.
+    weights = {key: 1 / (2 * per_slot(each) - 1) for key, each in samples.items()}
+    if max(weights.values()) * len(claims) <= room:
+        return []
+    filled = list(accumulate([weights[each.name, each.kind] for each in claims]))
+    return claims[bisect_left(filled, room) + 1 :]
 
 
 def _restate(db: Database, say: Say, claimed: Claimed, names: set[str]) -> None:

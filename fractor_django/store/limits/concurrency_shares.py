@@ -16,12 +16,12 @@ def share_concurrency(
     claims: list[Claim],
     supervisor_id: int,
     slots: int,
-    per_slot: Callable[[str], int],
+    per_slot: Callable[[Claim], int],
 ) -> tuple[dict[int, int], dict[int, bool]]:
     """Return this supervisor's share by job, and for each refused claim whether its job is full.
 
-    A claim is also refused where its job is locked. `per_slot` says how many items of a name one
-    slot can take at once.
+    A claim is also refused where its job is locked. `per_slot` says how many items like a claim
+    one slot can take at once.
     """
     by_job: dict[int, list[Claim]] = defaultdict(list)
     for claim in claims:
@@ -51,7 +51,7 @@ def share_concurrency(
         if job_id in limits:
             share = min(limits[job_id] - others[job_id], slots, own[job_id] + len(wanted))
             # Fast items that have ended but are not yet recorded still count as running.
-            each = per_slot(wanted[0].name)
+            each = per_slot(wanted[0])
             room = max(0, share * (2 * each - 1) - own[job_id])
             shares[job_id] = share
             granted += [(claim.id, share) for claim in wanted[:room]]

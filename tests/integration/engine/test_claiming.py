@@ -35,6 +35,15 @@ def test_work_that_must_not_repeat_is_not_claimed_ahead(start_worker, topic):
     assert fragile.filter(claim__gt=0).count() < 50
 
 
+def test_slow_work_is_not_claimed_ahead_at_the_pace_of_quick_work(start_worker, topic):
+    Echo.enqueue_many(range(3000))
+    faults.Errand.enqueue_many([topic] * 500)
+    start_worker("--processes", "2")
+    until(lambda: len(trace.notes(topic)) == 2 and audit.states().get("running") == 2)
+    # A claim that was given back has counted too.
+    assert WorkItem.objects.filter(name="sample.Errand", claim__gt=0).count() < 20
+
+
 def test_a_slow_source_may_outlast_the_lease(transactional_db, settings):
     settings.FRACTOR = {"LEASE": 0.05}
 
