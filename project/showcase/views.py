@@ -16,6 +16,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 
 from fractor_django.admin.once import acts_once
+from fractor_django.admin.run_rows import add_waits
 from fractor_django.admin.section import REPLAY, START, VIEW
 from fractor_django.api import operating
 from project.customers.forms import RowForm
@@ -61,6 +62,7 @@ def upload(request: HttpRequest) -> HttpResponse:
 def progress(request: HttpRequest, pk: int) -> HttpResponse:
     """How far each stage has come, and what became of the rows that were not loaded."""
     run = get_object_or_404(imports.imports(), pk=pk)
+    add_waits([run])
     names, report = imports.file_names(run), summarise(run)
     counts = {
         "set-aside": imports.set_aside(run).count(),

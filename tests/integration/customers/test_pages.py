@@ -45,6 +45,12 @@ def test_only_who_may_start_runs_can_upload_and_only_a_csv_file(client, staff):
     )
 
 
+def test_an_import_that_cannot_start_says_why(staff, save):
+    run = ImportCustomers(paths=[save(line())]).enqueue()
+    page = text_of(staff("view_dashboard").get(f"/imports/{run.pk}/"))
+    assert "No supervisor serves the queue" in page
+
+
 def test_a_cancelled_row_is_not_counted_as_done(staff, save):
     run = imported(save(line(email="none"), line(id="2")))
     letter = DeadLetter.objects.get()
