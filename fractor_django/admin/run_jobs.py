@@ -7,7 +7,7 @@ from typing import Any
 
 from django.utils.translation import gettext as _
 
-from fractor_django.insights.waits import Scene
+from fractor_django.insights.status import live_supervisors
 from fractor_django.models import WorkflowRun, WorkItem
 from fractor_django.store.backends.connect import database
 from fractor_django.store.reads import dashboard
@@ -123,8 +123,9 @@ def job_rows(run: WorkflowRun, now: datetime) -> list[JobRow]:
 def _place(rows: list[JobRow], run: WorkflowRun, now: datetime) -> None:
     """Give each job that has worked its duration, and its bars on the run's timeline."""
     samples = defaultdict[int, list[dashboard.Worked]](list)
-    job_ids, live = [row.job.pk for row in rows], Scene(()).supervisors
-    for each in dashboard.worked(database(), job_ids, now.timestamp(), live):
+    # A claim that only works out its item's keys does not start the job.
+    job_ids = [row.job.pk for row in rows if row.job.started_at]
+    for each in dashboard.worked(database(), job_ids, now.timestamp(), live_supervisors()):
         samples[each.job_id].append(each)
     replays = replays_among(each for sample in samples.values() for each in sample)
     stretches = [

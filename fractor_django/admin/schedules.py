@@ -12,7 +12,7 @@ from django.utils.translation import gettext as _
 
 from fractor_django import DefinitionError, PayloadError
 from fractor_django.insights.masking import secrets_of_schedules, start_of
-from fractor_django.insights.status import supervisors_by_id
+from fractor_django.insights.status import live_supervisors
 from fractor_django.models import Schedule, WorkflowRun, WorkItem
 from fractor_django.store.backends.connect import database
 
@@ -63,8 +63,11 @@ class ScheduleSection(Section):
 
     def run_now(self, request: HttpRequest, pk: int) -> HttpResponse:
         def run(schedule: Schedule) -> str:
-            work = str(schedule.run_now()).replace("%", "%%")
-            return _("Enqueued %(work)s for “%%s”. Its next slot stays.") % {"work": work}
+            work = schedule.run_now()
+            said = _("Enqueued %(work)s for “%%s”. Its next slot stays.")
+            if work.name != schedule.target:
+                said = _("Enqueued %(work)s, which starts the work of “%%s”. Its next slot stays.")
+            return said % {"work": str(work).replace("%", "%%")}
 
         return self._act(request, pk, run, "")
 
@@ -113,7 +116,7 @@ def listed_schedules(schedules: QuerySet[Any]) -> list[Any]:
     runs = light_runs(WorkflowRun.objects.filter(id__in={row.last_run_id for row in rows}))
     add_waits(runs)
     by_id = [{each.pk: each for each in work} for work in (items, runs)]
-    served = any(s.live and not s.state.only_run_id for s in supervisors_by_id(now).values())
+    served = any(not each.state.only_run_id for each in live_supervisors().values())
     late_before = datetime.fromtimestamp(now - _LATE_SECONDS, UTC)
     for row in rows:
         known = secrets[row.pk]

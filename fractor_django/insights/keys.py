@@ -18,6 +18,7 @@ from fractor_django.store.reads import keys as reads
 from fractor_django.store.reads.keys import Waiting
 
 from .masking import MASK, Secrets, secrets_of_items, secrets_of_runs
+from .status import live_supervisors
 
 T = TypeVar("T")
 
@@ -96,7 +97,7 @@ def limit_page(text: str, skip: int, size: int) -> KeyPage[LimitRow]:
 def tenant_page(text: str, skip: int, size: int) -> KeyPage[TenantRow]:
     """The fair keys that show `text` and have work that is ready or running, by queue."""
     db = database()
-    levels, running = reads.keyed_levels(db), reads.running_by_fair_key(db)
+    levels, running = reads.keyed_levels(db), reads.running_by_fair_key(db, [*live_supervisors()])
 
     def walk(start: str, most: int) -> list[tuple[str, str]]:
         pairs: list[tuple[str, str]] = []

@@ -175,7 +175,12 @@ def stalls_of(db: Database, most: int) -> list[order.Stall]:
 
 def is_served(queue: str) -> bool:
     """Whether any live supervisor would take work on `queue`."""
-    return any(each.serves(queue) for each in supervisors_by_id(database().now()).values())
+    return any(each.serves(queue) for each in live_supervisors().values())
+
+
+def live_supervisors() -> dict[int, SupervisorSummary]:
+    """By id. A claim of any other supervisor is not running, and waits for a rescue."""
+    return {pk: each for pk, each in supervisors_by_id(database().now()).items() if each.live}
 
 
 def supervisors_by_id(now: float) -> dict[int, SupervisorSummary]:

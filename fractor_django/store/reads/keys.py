@@ -160,11 +160,13 @@ def ready_by_fair_key(
     return _summed([((key, queue), *rest) for key, queue, *rest in rows], most)
 
 
-def running_by_fair_key(db: Database) -> dict[tuple[str, str], tuple[int, int]]:
-    """By fair key and queue: how many elements are running, and the id of one of their items."""
+def running_by_fair_key(db: Database, live: list[int]) -> dict[tuple[str, str], tuple[int, int]]:
+    """By fair key and queue: how many elements the `live` supervisors run, and one item's id."""
     rows = db.rows(
         """SELECT fair_key || '', queue || '', sum(coalesce(batch_size, 1)), min(id + 0)
-           FROM fractor_item WHERE state = 'running' AND fair_key || '' > '' GROUP BY 1, 2"""
+           FROM fractor_item WHERE state = 'running' AND fair_key || '' > ''
+             AND supervisor_id + 0 {in_ids} GROUP BY 1, 2""",
+        live,
     )
     return {(key, queue): (int(size), item_id) for key, queue, size, item_id in rows}
 

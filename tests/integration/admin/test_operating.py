@@ -354,13 +354,13 @@ def test_each_key_shows_its_use_and_what_it_holds(says, stepper):
     stepper.drain()
     Throttled.enqueue(("a", 1))
     OnePerTenant.enqueue_many([("acme", n) for n in range(30)])
-    assert "acme 0 of 1 running 14 " in says("limitkey_changelist")
+    assert "acme 0 of 1 places taken 14 " in says("limitkey_changelist")
     stepper.claim()
     WorkItem.objects.filter(state="blocked").update(due_at=F("due_at") - 7200)
     text = says("limitkey_changelist")
-    assert "acme 1 of 1 running 29 2 h 0 min" in text
-    assert "trickle 0 running 5 of 5 starts in 1 h 3 2 h 0 min" in text
-    assert "shared gateway on hold The hold by RetryLater ends in 10 min. 0 of 2 running 1 " in text
+    assert "acme 1 of 1 places taken 29 2 h 0 min" in text
+    assert "trickle 0 admitted 5 of 5 starts in 1 h 3 2 h 0 min" in text
+    assert "gateway on hold The hold by RetryLater ends in 10 min. 0 of 2 places taken 1 " in text
 
 
 def test_a_breaker_is_reset_without_showing_its_key(admin_client, says, does, stepper, topic):
@@ -387,7 +387,7 @@ def test_a_letter_that_holds_an_ordered_key_is_listed_until_it_is_discarded(says
     drain(skip_waits=True)
     text = says("limitkey_changelist")
     assert f"acme sample.InOrder #{letter.pk} 2 Replay" in text
-    assert f"acme 0 running in order, #{letter.pk} is the oldest 2 " in text
+    assert f"acme 0 admitted in order, #{letter.pk} is the oldest 2 " in text
     does("deadletter_discard", id=letter.pk, confirmed="yes")
     drain()
     assert "acme" not in says("limitkey_changelist")
@@ -407,7 +407,15 @@ def test_tenants_are_paged_and_any_key_is_found_by_its_start(says, stepper, monk
     assert "t3 default" in text and "k3 0" in text and "t1 default" not in text
     assert "Only the first 4 keys" in text and "Next page" not in text
     assert "t6 default" in says("limitkey_changelist", q="t6")
-    assert "k6 0 running" in says("limitkey_changelist", q="k6")
+    assert "k6 0 admitted" in says("limitkey_changelist", q="k6")
+
+
+def test_a_lost_supervisors_claims_do_not_run_for_their_tenant(says, stepper):
+    TakesTurns.enqueue_many([("acme", n) for n in range(3)])
+    stepper.claim(1)
+    assert "acme default 1 2 " in says("limitkey_changelist")
+    SupervisorState.objects.all().delete()
+    assert "acme default 0 2 " in says("limitkey_changelist")
 
 
 def test_a_batched_map_reads_in_elements(says, does, stepper, topic):
