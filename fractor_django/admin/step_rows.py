@@ -90,6 +90,7 @@ def _describe(steps: list[Any], item: Any, secrets: Secrets) -> None:
     for step in steps:
         is_open = step.state in _OPEN
         step.current = bool(waiting and waiting.position == step.position)
+        step.overdue = bool(step.due_at and step.due_at <= now)
         step.label, step.tone = _state_of(step, item)
         end = (now if step.current else None) if is_open else step.finished_at
         step.seconds = end and max(0.0, (end - step.started_at).total_seconds())

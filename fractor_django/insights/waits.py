@@ -22,7 +22,7 @@ from fractor_django.store.runs.stop import KILL
 from fractor_django.workflow.states import UNDO_KINDS, BlockReason, ItemState, SnoozeReason
 
 from . import wording
-from .status import SupervisorSummary, lack_code, supervisors_by_id
+from .status import SupervisorSummary, lack_code, live_supervisors
 
 #: The columns of a work item that `waits_of` reads.
 COLUMNS = (
@@ -51,6 +51,8 @@ class Wait:
     for_event: bool = False
     #: Whether the item's last failure is why it waits.
     failed: bool = False
+    #: Whether its own cause may be over, which only a supervisor can find out.
+    may_be_over: bool = False
 
 
 class Scene:
@@ -72,8 +74,7 @@ class Scene:
     @cached_property
     def supervisors(self) -> dict[int, SupervisorSummary]:
         """The live supervisors, by id."""
-        every = supervisors_by_id(self.now.timestamp())
-        return {pk: each for pk, each in every.items() if each.live}
+        return live_supervisors()
 
     def is_attended(self, item: Any) -> bool:
         """Whether the supervisor that has claimed the item is live."""
@@ -131,16 +132,23 @@ def _wait(item: Any, scene: Scene) -> Wait | None:
         reason = _("Attempt %d failed.") % (item.failed_attempts + item.crashes)
         wait = Wait(_("retrying"), reason, _("It retries"), item.due_at, failed=True)
     elif item.state == ItemState.SCHEDULED:
-        wait = Wait(_("delayed"), _("It is delayed."), _("It starts"), item.due_at)
+        wait = _unless_due(
+            Wait(_("delayed"), _("It is delayed."), _("It starts"), item.due_at), scene
+        )
     else:
         wait = Wait("", "")
     if wait.until and wait.until <= scene.now:
         wait = replace(wait, then="", until=None)
     if not wait.run_id and (obstacle := _obstacle(item, scene)):
-        return replace(wait, label=wait.label or obstacle[0], obstacle=obstacle[1])
+        label = obstacle[0] if wait.may_be_over or not wait.label else wait.label
+        return replace(wait, label=label, obstacle=obstacle[1])
     if item.state == ItemState.READY:
         return replace(wait, reason=f"{wait.reason} {_('It waits for a free slot.')}".strip())
     return wait
+
+
+def _unless_due(wait: Wait, scene: Scene) -> Wait:
+    return Wait("", _("It is due.")) if wait.until and wait.until <= scene.now else wait
 
 
 def _obstacle(item: Any, scene: Scene) -> tuple[str, str] | None:
@@ -172,12 +180,13 @@ def _running(item: Any, scene: Scene) -> Wait | None:
 
 def _limit(item: Any, scene: Scene) -> Wait:
     limit: Any = scene.limits.get(item.held_by) or LimitState()
-    facts, until, now = [], 0.0, scene.now.timestamp()
+    facts, until, now, behind_letter = [], 0.0, scene.now.timestamp(), False
     if item.order_key == item.held_by:
         facts.append(_("in order"))
         state = limit.holder_id and limit.holder_id != item.pk and limit.holder_state
         if state and state not in (ItemState.SUCCEEDED, ItemState.CANCELLED):
-            behind = _("behind the dead letter #%d") if state == ItemState.DEAD else _("behind #%d")
+            behind_letter = state == ItemState.DEAD
+            behind = _("behind the dead letter #%d") if behind_letter else _("behind #%d")
             facts.append(behind % limit.holder_id)
     for terms in (each for each in terms_of(item.limits_json) if each.key == item.held_by):
         if terms.concurrency:
@@ -194,10 +203,12 @@ def _limit(item: Any, scene: Scene) -> Wait:
             if end > now:
                 facts.append(fact)
                 until = max(until, end)
-    reason = _("The limit “%s” holds it") % item.held_by
+    reason = _("It is in line at the limit “%s”") % item.held_by
     reason += f" ({', '.join(facts)})." if facts else "."
-    when = datetime.fromtimestamp(until, UTC) if until else None
-    return Wait(_("limited"), reason, _("The limit next has room") if when else "", when)
+    if until <= now:
+        return Wait(_("limited"), reason, may_be_over=not behind_letter)
+    when = datetime.fromtimestamp(until, UTC)
+    return Wait(_("limited"), reason, _("The limit next has room"), when)
 
 
 def _turn(item: Any, scene: Scene) -> Wait:
@@ -222,7 +233,7 @@ def _attempts(item: Any, scene: Scene) -> Wait:
 
 
 def _sleep(item: Any, scene: Scene) -> Wait:
-    return Wait(_("asleep"), _("It sleeps."), _("It wakes"), item.due_at)
+    return _unless_due(Wait(_("asleep"), _("It sleeps."), _("It wakes"), item.due_at), scene)
 
 
 def _event(item: Any, scene: Scene) -> Wait:

@@ -83,7 +83,7 @@ def test_the_overview_follows_a_supervisor_that_freezes_and_dies(page, start_wor
     expect(banner).to_contain_text("No supervisor is running")
     supervisor = start_worker("--processes", 1)
     Trickle.enqueue_many(range(200))
-    expect(queue).to_contain_text(re.compile(r"limited.*The limit “trickle” holds it.*195", re.S))
+    expect(queue).to_contain_text(re.compile(r"limited.*in line at the limit “trickle”.*195", re.S))
     expect(banner).to_contain_text("Healthy")
 
     pause = page.get_by_role("button", name="Pause default")

@@ -1,5 +1,6 @@
 """What is not running says why, and durations are the times that jobs worked."""
 
+from contextlib import closing
 from unittest import mock
 
 import pytest
@@ -20,7 +21,7 @@ from fractor_django.insights import waits
 from fractor_django.insights.attempts import job_metrics
 from fractor_django.insights.health import problems, problems_and_notices
 from fractor_django.insights.periods import Window
-from fractor_django.models import DeadLetter, SupervisorState, WorkItem
+from fractor_django.models import Admission, DeadLetter, Step, SupervisorState, WorkItem
 from fractor_django.registry import registry
 from fractor_django.store.reads import dashboard
 from fractor_django.testing import drain
@@ -32,6 +33,7 @@ from tests.sample.workers.dashboard import Trickle
 from tests.sample.workflows.basic import Pipeline
 from tests.sample.workflows.dashboard import Payment, Wide
 from tests.sample.workflows.undone import Outing
+from tests.stepping import Stepper
 
 
 @pytest.fixture
@@ -105,12 +107,36 @@ def test_a_delay_a_sleep_and_an_event_say_until_when(says, deploy):
         assert said in text
 
 
+def test_a_wait_that_is_over_is_put_down_to_the_missing_supervisor(says, deploy):
+    @worker
+    def rest() -> None:
+        current_context().sleep(60)
+
+    @worker(limit=Limit("hourly", rate="1/h"))
+    def drip(number: int) -> None: ...
+
+    deploy(worker_class(rest), worker_class(drip))
+    sleeper = rest.enqueue()
+    _, held = map(drip.enqueue, range(2))
+    with closing(Stepper()) as stepper:
+        stepper.drain()
+    SupervisorState.objects.all().delete()
+    assert "blocked limited" in says("workitem_change", held.pk)
+    WorkItem.objects.update(due_at=F("due_at") - 180)
+    Step.objects.update(due_at=F("due_at") - 180)
+    Admission.objects.update(counts_until=1)
+    text = says("workitem_change", sleeper.pk)
+    assert "It is due. No supervisor serves" in text and "Its time was up 2 min ago." in text
+    assert "It wakes" not in text and "asleep" not in text
+    assert "blocked no supervisor" in says("workitem_change", held.pk)
+
+
 def test_work_that_a_limit_holds_needs_a_supervisor_and_is_not_idle(says, stepper):
     Trickle.enqueue_many(range(8))
     stepper.drain()
     text = says("overview_changelist")
     assert "default limited" in text and problems() == []
-    assert "The limit “trickle” holds it (5 in 1 h). The limit next has room in " in text
+    assert "It is in line at the limit “trickle” (5 in 1 h). The limit next has room in " in text
     SupervisorState.objects.all().delete()
     assert problems() == ["The queue “default” has work and no live supervisor."]
 
@@ -127,7 +153,7 @@ def test_an_ordered_key_names_the_dead_letter_that_holds_it(says, deploy):
     [stall] = [each for each in problems() if "ordered key" in each]
     assert "hunter" not in stall + says("overview_changelist")
     DeadLetter.objects.all().discard()
-    assert "holds it (in order)." in says("workitem_change", second.pk)
+    assert "” (in order)." in says("workitem_change", second.pk)
 
 
 def test_a_running_item_of_a_lost_supervisor_says_so(says, stepper):
