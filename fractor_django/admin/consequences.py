@@ -10,6 +10,8 @@ from fractor_django import ReplayRefused
 from fractor_django.insights.waits import Scene
 from fractor_django.insights.wording import label_of
 from fractor_django.models import WorkflowRun, WorkItem
+from fractor_django.store.backends.connect import database
+from fractor_django.store.debounced import refuse_if_superseded
 from fractor_django.workflow.rerun import plan_rerun, refuse_if_undos_are_owed
 from fractor_django.workflow.states import UNDO_KINDS, BlockReason, ItemState, RunState, UndoCause
 
@@ -83,7 +85,10 @@ def of_rerunning(run: Any, name: str, stopping: bool) -> list[str]:
     if stopping:
         raise ReplayRefused(_("Attempts of %s are still running. Wait, or kill them.") % run)
     jobs = {job.name: job for job in (*run.jobs, *run.undos)}
-    refuse_if_undos_are_owed(run, jobs, _runs_above(run))
+    above = list(_runs_above(run))
+    if (root := [run, *above][-1]).finished:
+        refuse_if_superseded(database(), "run", root.pk, root.name)
+    refuse_if_undos_are_owed(run, jobs, above)
     reset, resumed, unstarted, causes, stuck = plan_rerun(run.graph, jobs, name, bool(run.undoing))
     sentences = {
         _("These jobs lose their outputs and dead letters, and run with all their effects: %s."): (

@@ -15,6 +15,7 @@ from fractor_django.models import WorkflowRun, WorkItem
 from fractor_django.registry import registry
 from fractor_django.store.backends.connect import database
 from fractor_django.store.backends.database import Database
+from fractor_django.store.debounced import mark_debounced
 from fractor_django.store.items import enqueue as store
 from fractor_django.store.items import timers
 from fractor_django.store.limits.keys import keys_of, run_keys
@@ -39,7 +40,9 @@ def enqueue(worker: type[Worker[Any, Any]], input: Any, options: EnqueueOptions)
     new = placement.item(name, *_encode(spec, input, placement))
     if placement.unique_key:
         with db.transaction():
-            item_id, is_new = store.enqueue_unique(db, new, max_delay_of(options))
+            item_id, is_new = store.enqueue_unique(db, new, longest := max_delay_of(options))
+            if longest is not None:
+                mark_debounced(db, "item", item_id)
             item: WorkItem = WorkItem.objects.get(pk=item_id)
         item.created = is_new
         return item
@@ -95,7 +98,7 @@ def start_run(workflow: Workflow, options: EnqueueOptions) -> WorkflowRun:
     name = registry.name_of(type(workflow))
     definition, db = registry.workflows[name], database()
     placement = place(options, definition.queue, definition.priority)
-    key, new = placement.unique_key, _new_run(workflow, placement)
+    key, new, longest = placement.unique_key, _new_run(workflow, placement), max_delay_of(options)
     with db.transaction():
         while True:
             twins = (start.twin_of(db, each, key) for each in registry.all_names(name) if key)
@@ -106,11 +109,13 @@ def start_run(workflow: Workflow, options: EnqueueOptions) -> WorkflowRun:
                 start.raise_if_changed(db, twin_id)
             if not twin_id:
                 run_id = next(iter(_start(db, name, placement, [new])), None)
-            elif (longest := max_delay_of(options)) is None:
+            elif longest is None:
                 run_id = twin_id
             else:
                 run_id = debounce_run(db, twin_id, definition.graph, placement, new, longest)
             if run_id:
+                if longest is not None:
+                    mark_debounced(db, "run", run_id)
                 run: WorkflowRun = WorkflowRun.objects.get(pk=run_id)
                 run.created = run_id != twin_id
                 return run

@@ -278,6 +278,7 @@ TABLES = [
 COLUMNS = [
     AddField("workflowrun", "behind_twin", models.BooleanField(null=True)),
     AddField("workflowrun", "captured_json", models.TextField(null=True)),
+    AddField("workflowrun", "debounced", models.BooleanField(null=True)),
     AddField("workflowrun", "expires_at", InstantField(null=True)),
     AddField("workflowrun", "fair_key", KeyField(null=True)),
     AddField("workflowrun", "held_by", KeyField(null=True)),
@@ -325,6 +326,7 @@ COLUMNS = [
         KeyField(choices=named("turn limit child_run attempts event children"), null=True),
     ),
     AddField("workitem", "captured_json", models.TextField(null=True)),
+    AddField("workitem", "debounced", models.BooleanField(null=True)),
     AddField("workitem", "fair_key", KeyField(null=True)),
     AddField("workitem", "line", models.BigIntegerField(null=True)),
     AddField("workitem", "order_key", KeyField(null=True)),

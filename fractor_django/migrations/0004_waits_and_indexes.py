@@ -69,6 +69,8 @@ INDEXES = [
             "fractor_run_of_item", "parent_item finished_at", Q(("parent_item__isnull", False))
         ),
     ),
+    AddIndex("workflowrun", partial_index("fractor_run_debounced", "unique_key id", "debounced")),
+    AddIndex("workitem", partial_index("fractor_item_debounced", "unique_key id", "debounced")),
     AddConstraint(
         "workflowrun",
         models.UniqueConstraint(

@@ -127,6 +127,7 @@ class WorkItem(EngineModel, HasSteps, Generic[ResultT]):
     aged = _counter()
 
     unique_key = KeyField(null=True)
+    debounced = models.BooleanField(null=True)
     limits_json = models.TextField(null=True)
     # Why a blocked item waits, and for a limit or a child run, which one.
     blocked_for = KeyField(null=True, choices=choices(BlockReason))
@@ -183,6 +184,7 @@ class WorkItem(EngineModel, HasSteps, Generic[ResultT]):
             partial_index("fractor_item_parked", "job state", _FOR_LIMIT_OR_CHILD),
             partial_index("fractor_item_blocked", "job blocked_for", _FOR_OTHER_REASON),
             partial_index("fractor_item_batches", "queue state", Q(batch_size__isnull=False)),
+            partial_index("fractor_item_debounced", "unique_key id", "debounced"),
             partial_index("fractor_item_of_run", "run", Q(run__isnull=False)),
         ]
         constraints = [

@@ -119,6 +119,7 @@ class WorkflowRun(EngineModel, TakesEvents):
     parent = link("WorkflowRun", null=True)
     parent_item = link("WorkItem", null=True)
     unique_key = KeyField(null=True)
+    debounced = models.BooleanField(null=True)
     # The key by which its items take turns.
     fair_key = KeyField(null=True)
     # Of a debounced run: whether it waits for its twin's end, and its `expires` meanwhile.
@@ -165,6 +166,7 @@ class WorkflowRun(EngineModel, TakesEvents):
             models.Index(name="fractor_run_by_name", fields=["name", "id"]),
             models.Index(name="fractor_run_by_state", fields=["state", "id"]),
             partial_index("fractor_run_behind", "id", "behind_twin AND finished_at IS NULL"),
+            partial_index("fractor_run_debounced", "unique_key id", "debounced"),
             partial_index("fractor_run_root", "root", Q(root__isnull=False)),
             partial_index("fractor_run_parent", "parent", Q(parent__isnull=False)),
             partial_index(

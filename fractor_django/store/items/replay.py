@@ -24,7 +24,12 @@ from fractor_django.workflow.rerun import plan_rerun, refuse_if_undos_are_owed
 from fractor_django.workflow.states import RUN_ENDS, UNDO_KINDS, ItemState, RunState, Transition
 
 from .cancel import runs_of
-from .replay_plan import letters_to_replay, refuse_if_ancestors_are_pruned, refuse_if_pruned
+from .replay_plan import (
+    letters_to_replay,
+    refuse_if_ancestors_are_pruned,
+    refuse_if_pruned,
+    refuse_if_root_is_superseded,
+)
 
 MOST_REASONS = 3
 _INPUT = "SELECT input_json FROM fractor_item WHERE id = ?"
@@ -105,6 +110,7 @@ def rerun_from(db: Database, run_id: int, job_name: str) -> None:
             raise ReplayRefused(
                 f"Run {run_id} is still {run.state}. Wait for it or cancel it first."
             )
+        refuse_if_root_is_superseded(settlement, run)
         refuse_if_undos_are_owed(run, run.jobs, settlement.lineage(run.parent_id))
         names = plan_rerun(run.graph, run.jobs, job_name, bool(run.undoing)).reset
         children = children_of(db, [run.jobs[name].id for name in names])

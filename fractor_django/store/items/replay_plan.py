@@ -6,12 +6,13 @@ from itertools import pairwise
 
 from fractor_django.core.exceptions import ReplayRefused, child_was_cancelled
 from fractor_django.store.backends.database import Database
+from fractor_django.store.debounced import refuse_if_superseded
 from fractor_django.store.states.discard import DEAD_OR_DISCARDED, with_causes
 from fractor_django.store.states.transitions import ItemRow, lock_items
 from fractor_django.store.states.trees import LockedRuns, RunRow
 from fractor_django.workflow.advance import too_many_lost
 from fractor_django.workflow.reading import needed_by_replay
-from fractor_django.workflow.states import HOOKS, UNDO_KINDS, ItemState, Kind, RunState
+from fractor_django.workflow.states import HOOKS, RUN_ENDS, UNDO_KINDS, ItemState, Kind, RunState
 from fractor_django.workflow.unwind import PART, redo
 
 
@@ -22,6 +23,8 @@ class RunCancelled(ReplayRefused):
 def letters_to_replay(locked: LockedRuns, letter: ItemRow, corrected: bool) -> list[ItemRow]:
     """The letter, and those that its child run needs to go on. Raise `ReplayRefused` otherwise."""
     if letter.run_id is None:
+        if letter.unique_key and not corrected:
+            refuse_if_superseded(locked.db, "item", letter.id, letter.name)
         return [letter]
     if letter.kind == Kind.HOOK:
         run = locked.runs[letter.run_id]
@@ -34,6 +37,7 @@ def letters_to_replay(locked: LockedRuns, letter: ItemRow, corrected: bool) -> l
     for run in runs:
         if run.was_cancelled:
             raise RunCancelled(f"{run} was cancelled. Rerun it from a job, or start a new run.")
+    refuse_if_root_is_superseded(locked, runs[0])
     for run, parent in pairwise(runs):
         if run.state == RunState.SUCCEEDED and parent.undoing:
             raise RunCancelled(f"{run} has succeeded, but {parent} has not. Replay that run.")
@@ -53,6 +57,13 @@ def letters_to_replay(locked: LockedRuns, letter: ItemRow, corrected: bool) -> l
     # The child of a discarded letter may have been rerun since, and then needs nothing.
     causes = _causes(locked.db, child) if child.state == RunState.FAILED else []
     return [letter, *(each for c in causes for each in letters_to_replay(locked, c, False))]
+
+
+def refuse_if_root_is_superseded(locked: LockedRuns, run: RunRow) -> None:
+    """A tree that is still going on keeps the later call waiting, so it may be mended."""
+    root = locked.runs.get(run.root_id or run.id) or [*locked.lineage(run.id)][-1]
+    if root.debounced and root.state in RUN_ENDS:
+        refuse_if_superseded(locked.db, "run", root.id, root.name)
 
 
 def refuse_if_pruned(run: RunRow, needed: set[str], anew: Collection[str] = ()) -> None:

@@ -65,6 +65,7 @@ def start_runs(
             *(root_id, parent_id, item_id, own_key, limits_json),
             held_by=None,
             reopened=False,
+            debounced=None,
             graph=graph,
         )
         run.expires_at = where.expires_at if where.expires_in is None else now + where.expires_in

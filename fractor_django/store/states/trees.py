@@ -56,6 +56,7 @@ class _RunColumns:
     limits_json: str | None
     held_by: str | None
     reopened: bool
+    debounced: bool | None
 
 
 @dataclass(slots=True)

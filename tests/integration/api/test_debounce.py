@@ -8,8 +8,8 @@ import pytest
 from django.db import connection, connections, transaction
 from django.db.models import F
 
-from fractor_django import Priority
-from fractor_django.models import WorkflowRun, WorkItem
+from fractor_django import Priority, ReplayRefused
+from fractor_django.models import DeadLetter, WorkflowRun, WorkItem
 from fractor_django.store.backends.connect import database
 from fractor_django.testing import drain
 from tests.processes import until
@@ -52,6 +52,32 @@ def test_each_call_replaces_the_input_and_moves_the_start(call, topic):
     assert drain() == 0
     drain(skip_waits=True)
     assert ran(topic) == [2]
+
+
+def test_an_earlier_input_is_not_replayed_after_a_later_one(call, topic):
+    call(-1)
+    drain(skip_waits=True)
+    trace.open_gate(topic)
+    letter, later = DeadLetter.objects.get(), call(2)
+    for _ in ("while the later call waits", "once it has run"):
+        with pytest.raises(ReplayRefused, match=f"#{later.pk} has a later input"):
+            letter.replay()
+        drain(skip_waits=True)
+    if letter.run:
+        with pytest.raises(ReplayRefused, match="later input"):
+            letter.run.rerun_from("begin")
+    assert ran(topic) == [2]
+
+
+def test_only_a_later_call_with_its_key_that_stands_supersedes_a_letter(call, topic):
+    call(-1)
+    drain(skip_waits=True)
+    trace.open_gate(topic)
+    call(2).cancel()
+    call(3, unique_key="another")
+    DeadLetter.objects.get().replay()
+    drain()
+    assert ran(topic) == [-1]
 
 
 def test_max_delay_counts_from_the_first_call(call, topic):

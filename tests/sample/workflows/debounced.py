@@ -1,14 +1,21 @@
 """The same work as a class, a function and a workflow. It notes its begin and its end."""
 
-from fractor_django import Limit, Worker, Workflow, job, worker
+from fractor_django import BusinessError, Limit, Worker, Workflow, job, worker
 from tests.sample import trace
 from tests.sample.middleware import tenant
 
 
+def end(topic, n):
+    """A negative number fails until the topic's gate is open."""
+    if n < 0 and not trace.is_open(topic):
+        raise BusinessError("Not yet.")
+    trace.note(topic, ["end", n, tenant.get()])
+
+
 @worker
 def reindex(topic: str, n: int) -> None:
-    for what in ("begin", "end"):
-        trace.note(topic, [what, n, tenant.get()])
+    trace.note(topic, ["begin", n, tenant.get()])
+    end(topic, n)
 
 
 @worker(
@@ -37,4 +44,4 @@ class ReindexFlow(Workflow):
 
     @job(needs=begin)
     def end(self, ctx) -> None:
-        trace.note(self.topic, ["end", self.n, tenant.get()])
+        end(self.topic, self.n)
