@@ -57,14 +57,14 @@ class Parameters:
         self.only = declared[0].name if len(declared) == 1 else None
         #: The type of the input that a job gives: the one argument, or a mapping of several.
         self.given: Any = self.types[self.only] if self.only else self._mapping_type()
-        # So a dict can only be the arguments by name, and must not pass for the argument.
-        self._never_a_dict = not _may_be_dict(self.given)
+        #: Whether a dict is the one argument. Otherwise it can only be the arguments by name.
+        self.takes_a_dict = bool(self.only) and _may_be_dict(self.given)
 
     def record_of(self, given: Any) -> Any:
         """The record for an input as a job, a schedule or a correction gives it."""
         if type(given) is self.record:
             return given
-        if self.only and not (self._never_a_dict and type(given) is dict):
+        if self.only and (self.takes_a_dict or type(given) is not dict):
             return self.record(**{self.only: given})
         return self.by_name({} if given is None else given)
 

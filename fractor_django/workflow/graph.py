@@ -34,6 +34,8 @@ class Node(msgspec.Struct, frozen=True, omit_defaults=True):
     batch: int = 0
     batch_waits: bool = False
     undo: bool = False
+    #: Whether its function takes a stored mapping, as its several arguments by name.
+    unpacks: bool = False
 
     @property
     def streams(self) -> bool:

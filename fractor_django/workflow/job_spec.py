@@ -97,6 +97,13 @@ class JobSpec:
                 f"{self.label} has gained each= since this run started. "
                 "Restore its code and replay it, or start a new run."
             )
+        parameters = self.signature.parameters
+        if node.unpacks and parameters and parameters.takes_a_dict and not self.input:
+            raise DefinitionError(
+                f"{self.label} took several arguments when this run started, and its one "
+                f"parameter {parameters.only!r} would get the mapping of them all. Give the job an "
+                "input= that says what to pass, and replay it."
+            )
 
     def required_each(self) -> Callable[[Any], Any]:
         if self.each is None:

@@ -110,6 +110,7 @@ def resolve_job(
         refresh=bool(options.get("refresh")),
         batch=batch.size if batch else 0,
         batch_waits=bool(batch and batch.seconds),
+        unpacks=bool(not spec.input and (taken := signature.parameters) and len(taken.types) > 1),
     )
     return node, spec
 

@@ -1,12 +1,15 @@
 """A run keeps its graph, and the check says where the code has left that behind."""
 
+from contextlib import closing
+
 import pytest
 
-from fractor_django import job
+from fractor_django import job, worker
 from fractor_django.models import DeadLetter
 from fractor_django.testing import drain
 from tests.integration.deploys.test_check import listed, nothing
 from tests.integration.deploys.versions import New, flow, giving
+from tests.stepping import Stepper
 
 
 def version(**options):
@@ -56,3 +59,30 @@ def test_a_job_can_ask_whether_its_run_has_a_new_need(deploy):
     deploy(flow(new=nothing(), a=job(lambda self, ctx: "new" in ctx.output, needs="new")))
     drain()
     assert run.output["a"] is False
+
+
+def test_a_lone_dict_parameter_does_not_get_the_mapping_of_former_arguments(deploy):
+    @worker
+    def tag(labels: dict, loud: bool) -> dict: ...
+
+    def elements(ctx):
+        return [{"labels": {"a": 1}, "loud": True}]
+
+    deploy(old := flow(a=job(tag, each=elements)))
+    run = old().enqueue()
+    with closing(Stepper()) as stepper:
+        stepper.execute(stepper.claim())
+
+    @worker
+    def tag(labels: dict) -> dict:
+        return labels
+
+    deploy(flow(a=job(tag, each=elements)))
+    assert "would get the mapping of them all" in "".join(listed())
+    drain()
+    letter = DeadLetter.objects.get()
+    assert "took several arguments when this run started" in letter.error_message
+    deploy(flow(a=job(tag, each=elements, input=lambda ctx: ctx.each_value["labels"])))
+    letter.replay()
+    drain()
+    assert list(run.output["a"]) == [{"a": 1}]
