@@ -18,6 +18,8 @@ from .value_type import SECRET
 from .zones import read_zoned, without_zone, zoned_text
 
 _UNSET = "$unset"
+# Under `extra="allow"`, the keys that were fields. One that the model has lost is no extra.
+_DECLARED = "$declared"
 _ABSENT: Any = object()
 
 
@@ -65,7 +67,8 @@ def bare(raw: Any) -> Any:
     if isinstance(raw, dict):
         if raw.keys() == {SECRET}:
             return bare(raw[SECRET])
-        return {without_zone(key): bare(part) for key, part in raw.items() if key != _UNSET}
+        marks = _UNSET, _DECLARED
+        return {without_zone(key): bare(part) for key, part in raw.items() if key not in marks}
     return [bare(part) for part in raw] if isinstance(raw, list) else without_zone(raw)
 
 
@@ -112,6 +115,9 @@ def _completed_record(value: Any, named: dict[str, Any], dumped: dict[str, Any])
                 continue
             unset.append(name)
         stored[_keys(value, name)[0]] = completed(part, dumped.get(name, _ABSENT))
+    extras = getattr(value, "__pydantic_extra__", None)
+    if extras is not None and (own := [key for key in stored if key not in extras]):
+        stored[_DECLARED] = own
     return stored | {_UNSET: unset} if unset else stored
 
 
@@ -119,7 +125,9 @@ def _restore_record(
     value: Any, named: dict[str, Any], raw: dict[str, Any], lost: list[str], path: str
 ) -> None:
     left, extras = dict(raw), getattr(value, "__pydantic_extra__", None) or {}
-    unset = left.pop(_UNSET, None)
+    unset, declared = left.pop(_UNSET, None), left.pop(_DECLARED, None)
+    if isinstance(declared, list):
+        lost += [f"{path}.{key}" for key in extras if key in declared]
     for name, part in named.items():
         key = next((key for key in _keys(value, name) if key in left), None)
         if key is None:

@@ -251,6 +251,18 @@ def test_a_renamed_field_is_unknown_and_a_changed_type_is_not():
     assert not isinstance(caught.value, UnknownField)
 
 
+def test_a_renamed_field_does_not_pass_for_an_extra():
+    class Renamed(BaseModel, extra="allow"):
+        row: Line | None = None
+
+    text = codec_for(Open).encode(Open(line=LINE, more=1))
+    with pytest.raises(UnknownField, match=r"`\$\.line`"):
+        codec_for(Renamed).decode(text)
+    upgraded = json.loads(text)
+    upgraded["row"] = upgraded.pop("line")
+    assert codec_for(Renamed).decode(json.dumps(upgraded)) == Renamed(row=LINE, more=1)
+
+
 def test_a_union_of_models_is_told_how_to_be_stored():
     with pytest.raises(PayloadError, match="RootModel"):
         codec_for(Cat | Line)
