@@ -2,13 +2,13 @@
 
 import json
 from collections import Counter
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from operator import itemgetter
 from random import Random
 
 import pytest
 
-from fractor_django import Limit, Priority, Queue, Workflow, job
+from fractor_django import Limit, Priority, Queue, ReplayRefused, Workflow, job
 from fractor_django.core.policies.limit import terms_of
 from fractor_django.engine.supervisor.rescue import rescue
 from fractor_django.models import (
@@ -132,7 +132,9 @@ class World:
 
     def deal_with_a_letter(self):
         for letter in self._some(DeadLetter.objects.exclude(run__state="cancelled")):
-            self.random.choice([letter.replay, letter.discard])()
+            # A debounced letter is refused once a later call has its key.
+            with suppress(ReplayRefused):
+                self.random.choice([letter.replay, letter.discard])()
 
     def pause_or_resume(self):
         queue = Queue("other")
