@@ -99,9 +99,12 @@ class Assigner:
             size = min(size, self._max_items - child.tasks_sent)
         take = backlog.popleft
         chunk += [take() for _ in range(size - 1 if self.uniform else self._alike(first, size - 1))]
+        if first.followers:
+            chunk = [first, *first.followers]
+            first.followers, first.sent_once = (), True
         data = wire.Encoded([task.payload for task in chunk])
         self._task_bytes = data.size // len(chunk)
-        while len(chunk) > 1 and data.size > 2 * _CHUNK_BYTES:
+        while len(chunk) > 1 and not chunk[-1].sent_once and data.size > 2 * _CHUNK_BYTES:
             fitting = max(1, len(chunk) * _CHUNK_BYTES // data.size)
             backlog.extendleft(reversed(chunk[fitting:]))
             del chunk[fitting:]

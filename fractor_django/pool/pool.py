@@ -119,6 +119,9 @@ class Pool(Generic[TaskT]):
         withdrawn: list[TaskT] = []
         for task in tasks:
             (withdrawn if wanted(task) else self.backlog).append(task)
+        for task in withdrawn:
+            if task.followers:
+                self._requeue(list(task.followers))
         return withdrawn
 
     def kill(self, wanted: Callable[[TaskT], bool]) -> None:
@@ -211,7 +214,11 @@ class Pool(Generic[TaskT]):
             self._finished += finished
 
     def _requeue(self, tasks: list[Any]) -> None:
-        self.backlog.extendleft(reversed(tasks))
+        for task in tasks:
+            if task.sent_once:
+                task.outcome = Lost(started=task.interrupted)
+                self._finished.append(task)
+        self.backlog.extendleft(reversed([task for task in tasks if not task.sent_once]))
         if self._assigner.uniform and any(task.alone for task in tasks):
             self._assigner.uniform = False
 

@@ -1,6 +1,6 @@
 """The task that a supervisor gives the pool, and the outcome of one that is lost."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +26,10 @@ class Task(msgspec.Struct, kw_only=True, eq=False, gc=False):
     alone: bool = False
     # Whether the task is sent in a chunk of its own, and only to an idle slot.
     unchunked: bool = False
+    # The tasks that are sent in this one's chunk, which `unchunked` must keep for them.
+    followers: Sequence["Task"] = ()
+    # Whether the task belongs to such a chunk. It is never sent again, and finishes as `Lost()`.
+    sent_once: bool = False
     # Set by the pool if the task had started, and was stopped through no fault of its own.
     interrupted: bool = False
     # The task starts only while fewer than `max_slots` other slots work on its `group`.
@@ -43,6 +47,7 @@ class Lost:
     """The outcome of a task whose process ended. It has no `error` if the supervisor stopped it."""
 
     error: JobTimeout | ProcessCrashed | None = None
+    started: bool = True
 
     @property
     def crashed(self) -> bool:

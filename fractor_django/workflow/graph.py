@@ -43,6 +43,11 @@ class Node(msgspec.Struct, frozen=True, omit_defaults=True):
         return self.each in ("yields", "successes")
 
     @property
+    def is_plain(self) -> bool:
+        """Whether it is one work item, whose result is its output."""
+        return not (self.each or self.planned or self.yields or self.child)
+
+    @property
     def unawaited(self) -> str | None:
         """The source whose end it does not wait for, and whose whole output it does not read."""
         # A plan may read that output, and an order is known only at its end.
@@ -80,6 +85,18 @@ class Graph(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
             for need in node.needs:
                 found[need].append(node)
         return found
+
+    @cached_property
+    def followers(self) -> dict[str, Node]:
+        """For each plain job whose success starts one plain job and does nothing else: that job."""
+        return {
+            node.name: after
+            for node in self.nodes
+            for after in self.dependants[node.name]
+            if node.is_plain and after.is_plain
+            if len(self.dependants[node.name]) == len(after.needs) == 1
+            if (after.queue, after.priority) == (node.queue, node.priority)
+        }
 
     @cached_property
     def places(self) -> dict[str, int]:

@@ -43,7 +43,8 @@ def affected(
     for name in neighbourhood(graph, touched) - names:
         node = graph.by_name[name]
         if tallies[name].phase != Phase.WAITING:
-            moves = node.streams and node.source in touched
+            has_begun = tallies[name].started and tallies[name].state == JobState.PENDING
+            moves = has_begun or (node.streams and node.source in touched)
         else:
             moves = not _any(graph.scattered(name), partial(holds_back, node), load)
         if moves:

@@ -212,11 +212,11 @@ class GroupContext(BatchContext):
         return Divided(parts) if self.is_shared else parts[0].outcome
 
 
-def batch_context(ctx: JobContext, followers: Sequence[Claim]) -> BatchContext:
+def batch_context(ctx: JobContext, others: Sequence[Claim]) -> BatchContext:
     claim, rest = ctx.claim, (ctx.spec, ctx._view, ctx.reads)
     if claim.kind == Kind.BATCH:
         return PackedContext(claim, *rest)
-    return GroupContext([claim, *followers], *rest)
+    return GroupContext([claim, *others], *rest)
 
 
 def _has_ended(outcome: Outcome) -> bool:

@@ -79,8 +79,8 @@ class Executor:
         self._last: tuple[str, str, Any, Any] = _NOTHING_YET
         self._layers = chain()
 
-    def execute(self, claim: Claim, followers: Sequence[Claim] = ()) -> Outcome:
-        """`followers` are the other claims of the batch that `claim` leads."""
+    def execute(self, claim: Claim, others: Sequence[Claim] = ()) -> Outcome:
+        """`others` are the other claims of the batch that `claim` leads."""
         name, kind, spec, invoker = self._last
         if claim.name != name or claim.kind != kind:
             if (declared := registry.specs.get(claim.name)) is None:
@@ -99,7 +99,7 @@ class Executor:
             if claim.run_id:
                 ctx = JobContext(claim, spec, self._view(claim.run_id, spec), self.reads)
             if spec.batch:
-                ctx = batch_context(ctx, followers)
+                ctx = batch_context(ctx, others)
                 invoker = BatchInvoker(invoker, self.failures, ctx)
             if worker and invoker.state.worker is None:
                 with self._off_the_clock():

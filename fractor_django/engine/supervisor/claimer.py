@@ -2,10 +2,11 @@
 
 from fractor_django.store.backends.connect import database, transact
 from fractor_django.store.backends.database import Database
-from fractor_django.store.items.claim import MOST_QUEUES, Claimant, claim, ready_queues
+from fractor_django.store.items.claim import MOST_QUEUES, Claimant, Claimed, claim, ready_queues
 from fractor_django.store.limits import foreign
+from fractor_django.store.runs.stretches import claim_followers
 
-from .mailbox import Delivery, Mailbox
+from .mailbox import Delivery, Mailbox, Order
 from .recorder import Recorder
 
 MOST_CLAIMED = 4000
@@ -32,13 +33,13 @@ class Claimer:
     def claim(self, db: Database, queues: list[str] | None = None) -> list[Delivery]:
         """Claim in the caller's transaction, from `queues` or else from all that are ready."""
         self.empty.clear()
-        deliveries = []
+        deliveries: list[Delivery] = []
         for index in self.with_demand():
             order = self._mailbox.orders[index]
             queues = ready_queues(db, self._claimant.id) if queues is None else queues
             served = [queue for queue in queues if order.queues is None or queue in order.queues]
             most = min(order.wanted - order.delivered, MOST_CLAIMED, self.most)
-            set_aside = 0
+            set_aside, first = 0, len(deliveries)
             while served and most > 0:
                 heads, served = served[:MOST_QUEUES], served[MOST_QUEUES:]
                 claimed = claim(
@@ -49,7 +50,16 @@ class Claimer:
                 set_aside += claimed.set_aside
             if most > 0 and not set_aside:
                 self.empty.add(index)
+                self._add_followers(db, order, [claimed for _, claimed in deliveries[first:]])
         return deliveries
+
+    def _add_followers(self, db: Database, order: Order, rounds: list[Claimed]) -> None:
+        """Only where no work waits for a slot. Otherwise jobs take turns, and share commits."""
+        if sum([len(claimed.claims) for claimed in rounds]) <= order.idle_slots:
+            for claimed in rounds:
+                for head in claimed.claims:
+                    if claims := claim_followers(db, self._claimant.id, head, order.followers):
+                        claimed.followers[head.id] = claims
 
     def deliver(self, deliveries: list[Delivery]) -> None:
         """Hand claims to the main loop, once their transaction has committed."""

@@ -2,10 +2,14 @@
 
 from collections import Counter
 from collections.abc import Hashable
+from math import inf
 
 from fractor_django.pool.pace import CHUNK_SECONDS, Pace
+from fractor_django.registry import registry
 from fractor_django.store.items.claim import never_repeats
 from fractor_django.store.states.outcomes import Claim
+from fractor_django.workflow.graph import Graph, Node
+from fractor_django.workflow.states import Kind
 
 # Fast work is claimed this many chunks ahead of each slot, to keep it busy during a commit.
 CHUNKS_AHEAD = 6
@@ -14,6 +18,7 @@ AHEAD_SECONDS = CHUNKS_AHEAD * CHUNK_SECONDS
 GROWTH = 16
 # Of a large delivery, about this many claims are looked at.
 SAMPLE = 16
+MOST_FOLLOWERS = 64
 
 
 def pace_key_of(claim: Claim) -> Hashable:
@@ -28,6 +33,8 @@ class Forecast:
         #: A claim of each name and kind in the sample, with its share of that.
         self._mix: list[tuple[Claim, float]] = []
         self._most = 1
+        #: The pace keys of jobs that were seen to sleep or wait, and so end a stretch.
+        self.suspending: set[Hashable] = set()
 
     def note(self, claims: list[Claim], sized_for: int) -> None:
         """Take in a delivery, whose order allowed for `sized_for` items a slot."""
@@ -51,3 +58,24 @@ class Forecast:
         if chunk := self._pace.chunk_size(key := pace_key_of(claim)):
             return chunk * CHUNKS_AHEAD + 1
         return 1 + int(AHEAD_SECONDS / max(self._pace.mean_seconds(key), CHUNK_SECONDS))
+
+    def followers(self, head: Claim, graph: Graph) -> list[Node]:
+        """The quick jobs in a row behind a quick one, as far ahead as any work is claimed."""
+        workflow, _, job = head.name.rpartition(".")
+        nodes: list[Node] = []
+        name, seconds = head.name, self._seconds_in_stretch(head.name)
+        while (node := graph.followers.get(job)) and (name, Kind.WORK) not in self.suspending:
+            job, name = node.name, f"{workflow}.{node.name}"
+            seconds += self._seconds_in_stretch(name)
+            if seconds > AHEAD_SECONDS or len(nodes) == MOST_FOLLOWERS:
+                break
+            nodes.append(node)
+        return nodes
+
+    def _seconds_in_stretch(self, name: str) -> float:
+        """Endless for a job that is slow, or that its own claim has to admit or to gather."""
+        spec, key = registry.specs.get(name), (name, Kind.WORK)
+        if not (spec and self._pace.chunk_size(key)):
+            return inf
+        apart = spec.limits or spec.fair_by or spec.batch or never_repeats(name)
+        return inf if apart else self._pace.mean_seconds(key)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from fractor_django.store.items.claim import Claimed
+from fractor_django.store.runs.stretches import Chooser
 from fractor_django.store.states.outcomes import Claim, Completion
 from fractor_django.store.supervisors import Instructions
 
@@ -29,9 +30,11 @@ class Order:
     slots: int
     #: How many items like a claim one slot should have in hand.
     per_slot: Callable[[Claim], int]
+    followers: Chooser = lambda head, graph: []
     wanted: int = 0
     #: How many items for each slot `wanted` allows for.
     sized_for: int = 1
+    idle_slots: int = 0
     delivered: int = 0
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from fractor_django.conf import PoolSettings
 from fractor_django.django_process.child_setup import inherited_setup
 from fractor_django.engine.executor.handler import DurableHandler, decode_note, decode_outcome
+from fractor_django.engine.executor.stretch import FOLLOWER
 from fractor_django.engine.retry_decision import after_loss
 from fractor_django.middleware.tracing.active import failure_logger
 from fractor_django.pool.loop import Loop
@@ -23,6 +24,7 @@ from fractor_django.store.states.outcomes import (
     Outcome,
     Released,
     Split,
+    Suspended,
     completions_of,
 )
 from fractor_django.store.supervisors import Instructions
@@ -85,7 +87,10 @@ class PoolRunner:
         self._forecast = Forecast(self.pool.pace)
         slots = settings.processes * settings.threads
         self.order = Order(settings.served, slots, self._forecast.per_slot_of)
-        self._received = self._wanted = 0
+        # A stretch would take a process past its number of items.
+        if not settings.max_items:
+            self.order.followers = self._forecast.followers
+        self._received = self._wanted = self._idle = 0
         self._sized_for = 1
         self._notes_at = 0.0
 
@@ -93,6 +98,7 @@ class PoolRunner:
         now, append, shares = monotonic(), self.pool.backlog.append, claimed.shares
         self._received += len(claimed.claims)
         self._forecast.note(claimed.claims, self.order.sized_for)
+        followers = claimed.followers
         name = kind = timeout = pace_key = None
         never_repeated, batches, outputs = False, claimed.batches, claimed.outputs
         for claim in claimed.claims:
@@ -115,6 +121,9 @@ class PoolRunner:
                 task.payload = list(map(tuple, task.batch))
             elif outputs and claim.run_id in outputs:
                 task.payload += (outputs[claim.run_id],)
+            if followers and claim.id in followers:
+                task.unchunked = True
+                task.followers = [_follower(each, now) for each in followers[claim.id]]
             append(task)
 
     def review_order(self) -> bool:
@@ -125,7 +134,8 @@ class PoolRunner:
 
     def raise_order(self) -> None:
         """Call this only when posting completions, or each few items would cost a commit."""
-        self.order.sized_for, self.order.wanted = self._sized_for, self._wanted
+        self.order.sized_for, self.order.idle_slots = self._sized_for, self._idle
+        self.order.wanted = self._wanted
 
     def has_idle_slot(self) -> bool:
         return any(slot.ready and not slot.tasks for slot in self.pool.slots())
@@ -150,6 +160,8 @@ class PoolRunner:
         for task in self.pool.take_finished():
             packed = task.outcome
             outcome = _after_loss(task) if type(packed) is Lost else decode_outcome(packed)
+            if type(outcome) is Suspended:
+                self._forecast.suspending.add(task.pace_key)
             if task.batch:
                 completions += completions_of(task.batch, outcome, task.duration, task.ended)
                 continue
@@ -198,9 +210,14 @@ class PoolRunner:
         if pool.processes == 1 and pool.backlog and pool.backlog[0].alone:
             return 0
         self._sized_for = self._forecast.per_slot()
-        idle = sum(not (slot.tasks or slot.open_chunks) for slot in pool.open_slots())
+        self._idle = sum(not (slot.tasks or slot.open_chunks) for slot in pool.open_slots())
         # A slot is idle beside a backlog only if those maps have used their concurrency shares.
-        return max(idle, pool.demand(self._sized_for, AHEAD_SECONDS * 2))
+        return max(self._idle, pool.demand(self._sized_for, AHEAD_SECONDS * 2))
+
+
+def _follower(claim: Claim, now: float) -> ClaimTask:
+    payload, timeout = {FOLLOWER: tuple(claim)}, registry.specs[claim.name].timeout
+    return ClaimTask(payload, pace_key_of(claim), claim, now, timeout=timeout, sent_once=True)
 
 
 def _stale(task: ClaimTask, now: float, moving: bool) -> bool:
@@ -213,7 +230,7 @@ def _stale(task: ClaimTask, now: float, moving: bool) -> bool:
 def _after_loss(task: ClaimTask) -> Outcome:
     lost, claim = task.outcome, task.claim
     if lost.error is None:
-        return Released(started=True)
+        return Released(lost.started)
     failed = after_loss(task.claims, lost.as_result(), lost.crashed)
     if isinstance(failed, Split):
         return failed

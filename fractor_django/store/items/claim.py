@@ -105,14 +105,17 @@ class Claimed:
     unsettled: set[int] = field(default_factory=set)
     #: By the id of its first claim, which alone is in `claims`: all the claims of a batch.
     batches: dict[int, list[Claim]] = field(default_factory=dict)
+    #: By the id of its head, which alone is in `claims`: the followers of a stretch.
+    followers: dict[int, list[Claim]] = field(default_factory=dict)
     #: By run and job: outputs that were recorded in the same transaction.
     outputs: dict[int | None, dict[str, str]] = field(default_factory=dict)
 
     @property
     def every_claim(self) -> list[Claim]:
-        if not self.batches:
+        if not (self.batches or self.followers):
             return self.claims
-        return [each for first in self.claims for each in self.batches.get(first.id, [first])]
+        own = [each for first in self.claims for each in self.batches.get(first.id, [first])]
+        return own + [each for claims in self.followers.values() for each in claims]
 
 
 def ready_queues(db: Database, supervisor_id: int) -> list[str]:

@@ -17,6 +17,7 @@ from fractor_django.store.limits.current import note_keyed
 from fractor_django.store.metrics.rollup import add_metrics
 from fractor_django.store.runs.settle import Settlement
 from fractor_django.store.runs.start import NewRun, start_runs
+from fractor_django.store.runs.stretches import drop_unreached, start_reached
 from fractor_django.store.states.failures import FailedAttempt, add_failures
 from fractor_django.store.states.insert import Placement
 from fractor_django.store.states.outcomes import (
@@ -98,6 +99,7 @@ def record(
         if left:
             ended, _, failed = _record_others(db, settlement, left)
             rest, failures = rest + ended, failures + failed
+        start_reached(settlement, {each.claim.job_id for each in rest})
         if limited:
             admission.leave(db, keys, admission.with_keys(successes + rest))
     add_metrics(db, supervisor_id, successes, failures, batches)
@@ -118,10 +120,12 @@ def _record_others(
             [completion.claim.id for completion in completions],
         )
     }
+    standing = [c.claim for c in completions if (c.claim.id, c.claim.fencing_token) in current]
+    unreached = drop_unreached(settlement, standing)
     counted, committed, cancelled, after_commit = [], [], set(), []
     for completion in completions:
         claim, outcome = completion.claim, completion.outcome
-        if (claim.id, claim.fencing_token) not in current:
+        if (claim.id, claim.fencing_token) not in current or claim.id in unreached:
             continue
         has_committed, cancelling = current.pop((claim.id, claim.fencing_token))
         if has_committed:

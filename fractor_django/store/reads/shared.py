@@ -4,6 +4,7 @@ The attempts run the same code and mostly ask the same things, so the first to a
 """
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import cached_property
 from time import monotonic
 from typing import Any, TypeVar
 
@@ -35,13 +36,19 @@ class Reads:
         self.shared_seconds = 0.0
         self._claims, self._run_ids = claims, run_ids
         self._found: dict[Hashable, dict[int, Any]] = {}
-        self._outputs: dict[int, dict[str, str]] | None = None
 
     def handed_over(self, run_id: int, job: str) -> str | None:
-        """A job's output, if it came with a claim of that run."""
-        if self._outputs is None:
-            self._outputs = {c[_RUN]: c[-1] for c in self._claims if len(c) > CLAIM_FIELDS}
+        """A job's output, if it came with a claim of that run, or from an attempt of the chunk."""
         return self._outputs.get(run_id, {}).get(job)
+
+    def hand_over(self, claim: Claim, result_json: str) -> None:
+        """Keep a small result that has committed, for the attempts that come after it."""
+        if len(result_json) <= INLINE_CHARACTERS:
+            self._outputs.setdefault(claim.run_id, {})[claim.name.rpartition(".")[2]] = result_json
+
+    @cached_property
+    def _outputs(self) -> dict[int | None, dict[str, str]]:
+        return {c[_RUN]: c[-1] for c in self._claims if len(c) > CLAIM_FIELDS}
 
     def of_item(self, load: Loader[T], item_id: int, *arguments: Hashable) -> T:
         return self._read(load, item_id, (claim[_ITEM] for claim in self._claims), arguments)

@@ -14,7 +14,7 @@ from fractor_django.middleware.tenancy import tenancy
 from fractor_django.registry import registry
 from fractor_django.store.columns import select_list
 from fractor_django.workflow.arguments import check_arguments
-from fractor_django.workflow.graph import load_graph
+from fractor_django.workflow.graph import Node, load_graph
 from fractor_django.workflow.job import JobName, name_of
 from fractor_django.workflow.job_spec import JobSpec
 from fractor_django.workflow.states import JobState
@@ -48,6 +48,7 @@ _OUTPUTS = f"""SELECT run_id, state, output FROM (
         SELECT run_id, CASE WHEN pruned THEN 'pruned' ELSE state END AS state, (
             SELECT result_json FROM fractor_item AS item
             WHERE item.job_id = job.id AND kind <> 'plan' AND (item.state = 'succeeded'
+                  OR (item.state = 'running' AND committed)
                   OR (job.readable_at IS NOT NULL AND child_run_id IS NOT NULL))
             ORDER BY item.state, position LIMIT 1) AS output
         FROM fractor_job AS job WHERE run_id {{in_ids}} AND name = ?) AS outputs
@@ -69,9 +70,17 @@ class _JobFacts(NamedTuple):
     id: int
     state: str
     readable: bool
+    #: Whether its one item has committed its result, which no supervisor has recorded yet.
+    committed: bool | None
+
+    def has_output(self, node: Node) -> bool:
+        return bool(self.readable or (self.committed and node.is_plain))
 
 
-_JOB_FACTS = select_list(_JobFacts, readable="readable_at IS NOT NULL")
+_COMMITTED = """CASE WHEN readable_at IS NULL AND total = 1 THEN (
+    SELECT committed FROM fractor_item WHERE job_id = fractor_job.id
+      AND {unindexed:state} = 'running' ORDER BY state, position LIMIT 1) END"""
+_JOB_FACTS = select_list(_JobFacts, readable="readable_at IS NOT NULL", committed=_COMMITTED)
 
 
 def _load_jobs(own: int, run_ids: list[int], job: str) -> dict[int, _JobFacts]:
@@ -191,7 +200,8 @@ class RunView:
         return name if now in self.graph.by_name else now
 
     def finished_jobs(self) -> list[str]:
-        return [name for name in self.visible if self._jobs[name].readable]
+        nodes = self.graph.by_name
+        return [name for name in self.visible if self._jobs[name].has_output(nodes[name])]
 
     @cached_property
     def _jobs(self) -> dict[str, _JobFacts]:
@@ -227,7 +237,7 @@ class RunView:
 
     def _finished(self, name: str) -> _JobFacts:
         job = self._job(name)
-        if self.reader is not None and not job.readable:
+        if self.reader is not None and not job.has_output(self.graph.by_name[name]):
             raise ContextError(
                 f"Job {self.reader!r} read {name!r}, which has not finished: its elements are "
                 "still streaming in. Use ctx.each_value, or read it from a later job with needs=."
