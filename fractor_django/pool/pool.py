@@ -102,6 +102,13 @@ class Pool(Generic[TaskT]):
         )
         return max(0, room - len(self.backlog))
 
+    def time_stalled(self) -> None:
+        """Let the tasks that are running long count in their pace already."""
+        now = monotonic()
+        for slot in self.slots():
+            if self._is_stalled(slot, now) and not slot.clock_stopped:
+                self.pace.observe(slot.tasks[0].pace_key, 1, now - slot.since)
+
     def _is_stalled(self, slot: Slot, now: float) -> bool:
         if not slot.tasks:
             return False

@@ -172,6 +172,8 @@ class PoolRunner:
             moving = self._is_moving(now)
             if any(_stale(task, now, moving) for task in (backlog[0], backlog[-1])):
                 completions += self.give_back(partial(_stale, now=now, moving=moving))
+                # At their old pace, the same items would be claimed and given back for ever.
+                self.pool.time_stalled()
         return completions
 
     def obey(self, instructions: Instructions) -> list[Completion]:

@@ -11,6 +11,7 @@ from tests.processes import until
 from tests.sample import trace
 from tests.sample.workers import faults
 from tests.sample.workers.basic import Echo
+from tests.sample.workflows.faulty import SingleFile
 
 
 def test_one_pool_serves_many_queues_and_two_rates_on_one_key(start_worker, topic):
@@ -42,6 +43,19 @@ def test_slow_work_is_not_claimed_ahead_at_the_pace_of_quick_work(start_worker, 
     until(lambda: len(trace.notes(topic)) == 2 and audit.states().get("running") == 2)
     # A claim that was given back has counted too.
     assert WorkItem.objects.filter(name="sample.Errand", claim__gt=0).count() < 20
+
+
+def test_work_behind_an_element_that_turns_slow_is_left_waiting(start_worker, topic):
+    run = SingleFile(topic=topic).enqueue()
+    start_worker("--processes", "2")
+    until(lambda: trace.notes(topic))
+    until(lambda: (states := audit.states()).get("running") == 1 and "ready" not in states)
+    # A later claim would have taken elements along, if any were being claimed over and over.
+    Echo.enqueue(1).wait(30)
+    assert audit.states().keys() == {"running", "blocked", "succeeded"}
+    assert audit.states()["running"] == 1
+    trace.open_gate(topic)
+    assert run.wait(60).state == "succeeded"
 
 
 def test_a_slow_source_may_outlast_the_lease(transactional_db, settings):

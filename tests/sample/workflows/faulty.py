@@ -174,6 +174,18 @@ class Bounded(Workflow):
             time.sleep(self.seconds)
 
 
+class SingleFile(Workflow):
+    """Its elements are quick, but for one that waits at the topic's gate."""
+
+    topic: str
+
+    @job(each=lambda ctx: range(600), concurrency=1, fair_by=lambda number: "all")
+    def element(self, ctx) -> None:
+        if ctx.each_value == 200:
+            trace.note(self.topic)
+            trace.pass_gate(self.topic)
+
+
 class SharesALimit(Workflow):
     """Its first key is also that of `OneAtATime`."""
 
