@@ -7,7 +7,7 @@ from math import inf
 from fractor_django.pool.pace import CHUNK_SECONDS, Pace
 from fractor_django.registry import registry
 from fractor_django.store.items.claim import never_repeats
-from fractor_django.store.states.outcomes import Claim
+from fractor_django.store.states.outcomes import FREE_RESCUES, Claim
 from fractor_django.workflow.graph import Graph, Node
 from fractor_django.workflow.states import Kind
 
@@ -52,8 +52,9 @@ class Forecast:
 
     def per_slot_of(self, claim: Claim) -> int:
         """The same for items like this one. Work that has not been timed counts as slow."""
-        # Were this supervisor lost, all its claims on `crashes=0` work would be dead.
-        if never_repeats(claim.name, claim.kind):
+        # Were this supervisor lost, all its claims on `crashes=0` work would be dead, and
+        # those on work that has used its free rescues would cost a crash.
+        if never_repeats(claim.name, claim.kind) or claim.rescues >= FREE_RESCUES:
             return 1
         if chunk := self._pace.chunk_size(key := pace_key_of(claim)):
             return chunk * CHUNKS_AHEAD + 1

@@ -168,10 +168,12 @@ class PoolRunner:
             completions.append(_new(Completion, (task.claim, outcome, task.duration, task.ended)))
         backlog = self.pool.backlog
         now = monotonic()
-        if backlog and any(_stale(task, now, False) for task in (backlog[0], backlog[-1])):
-            moving = self._is_moving(now)
-            if any(_stale(task, now, moving) for task in (backlog[0], backlog[-1])):
-                completions += self.give_back(partial(_stale, now=now, moving=moving))
+        if backlog and any(_stale(task, now) for task in (backlog[0], backlog[-1])):
+            # With threads, the first task that must be alone waits for a process to be emptied.
+            first = backlog[0] if self.pool.threads > 1 and backlog[0].alone else None
+            is_stale = partial(_stale, now=now, moving=self._is_moving(now), kept=first)
+            if is_stale(backlog[0]) or is_stale(backlog[-1]):
+                completions += self.give_back(is_stale)
                 # At their old pace, the same items would be claimed and given back for ever.
                 self.pool.time_stalled()
         return completions
@@ -222,11 +224,12 @@ def _follower(claim: Claim, now: float) -> ClaimTask:
     return ClaimTask(payload, pace_key_of(claim), claim, now, timeout=timeout, sent_once=True)
 
 
-def _stale(task: ClaimTask, now: float, moving: bool) -> bool:
+def _stale(task: ClaimTask, now: float, moving: bool = False, kept: Task | None = None) -> bool:
     # A rate limit counts on an admitted item starting soon.
     longest = MOVING_SECONDS if moving and not task.claim.limits_json else UNSTARTED_SECONDS
-    # A task that must run alone is kept, as the database would forget that it must.
-    return now - task.claimed_at > longest and not task.alone
+    # The database knows that a task must run alone only where its rescues are the reason.
+    forgotten = task.alone and task.claim.rescues < FREE_RESCUES
+    return now - task.claimed_at > longest and not forgotten and task is not kept
 
 
 def _after_loss(task: ClaimTask) -> Outcome:

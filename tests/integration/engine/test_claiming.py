@@ -58,6 +58,18 @@ def test_work_behind_an_element_that_turns_slow_is_left_waiting(start_worker, to
     assert run.wait(60).state == "succeeded"
 
 
+@pytest.mark.parametrize(("threads", "most"), [(1, 2), (4, 3)])
+def test_work_that_has_lost_two_supervisors_is_not_kept_waiting_by_a_third(
+    start_worker, topic, threads, most
+):
+    faults.Errand.enqueue_many([None] * 300 + [topic] * 50)
+    WorkItem.objects.update(rescues=2)
+    start_worker("--processes", "2", "--threads", threads)
+    until(lambda: len(trace.notes(topic)) == 2 and audit.states()["running"] <= most)
+    trace.open_gate(topic)
+    until(lambda: audit.states() == {"succeeded": 350})
+
+
 def test_a_slow_source_may_outlast_the_lease(transactional_db, settings):
     settings.FRACTOR = {"LEASE": 0.05}
 
