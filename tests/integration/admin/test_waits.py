@@ -227,6 +227,15 @@ def test_a_single_jobs_duration_is_that_of_its_attempt(admin_client, topic):
     assert [row.seconds and round(row.seconds) for row in rows] == [7, 3, None]
 
 
+def test_an_unfinished_item_is_not_listed_with_the_time_of_an_earlier_attempt(admin_client, topic):
+    Payment(topic=topic).enqueue()
+    drain(skip_waits=True)
+    WorkItem.objects.filter(state="dead").update(duration=47)
+    assert "47" in words_of(admin_client.get(url("workitem_changelist"))).split()
+    WorkItem.objects.filter(state="dead").update(state="running", finished_at=None)
+    assert "47" not in words_of(admin_client.get(url("workitem_changelist"))).split()
+
+
 def test_a_job_that_is_cancelled_as_it_waits_does_not_count_the_wait(admin_client, deploy):
     class Approval(Workflow):
         @job
