@@ -71,6 +71,7 @@ def test_a_queue_whose_code_no_supervisor_has_is_not_working(says, stepper):
     assert "default no code" in says("overview_changelist")
     notice = "No supervisor of the queue “default” has code named sample.Echo."
     assert problems_and_notices() == ([], [notice])
+    assert f"Notice: {notice}" in says("overview_changelist")
     Trickle.enqueue(1)
     assert "default working" in says("overview_changelist")
 
