@@ -23,7 +23,7 @@ from .consequences import OF_CANCELLED_RUNS
 from .correction import CorrectionForm
 from .filters import LetterFilter
 from .items import item_page, list_page, show_item
-from .section import REPLAY, Route, Section, Subject, as_shown, valid
+from .section import REPLAY, Route, Section, Subject, as_shown, died_since, valid
 
 _MOST_STALLS = 500
 
@@ -81,7 +81,7 @@ class LetterSection(Section):
             ]
             return self._ask(request, title % wording.count(count), chosen, said, _("Discard"), now)
         why = _("Nothing was discarded: none of the chosen is a dead letter now.")
-        return self.refused(request, why)
+        return self.refused(request, died_since(chosen.batches) or why)
 
     def correct(self, request: HttpRequest, pk: int) -> HttpResponse:
         letter: Any = get_object_or_404(DeadLetter.any_state, pk=pk)

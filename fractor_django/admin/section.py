@@ -119,7 +119,7 @@ class Section(admin.ModelAdmin):  # type: ignore[type-arg]
         for letters in batches:
             replayed += replay_what_can_be(as_shown(request, letters))
         if not (count := replayed.count):
-            return self.refused(request, replayed.why_not() or if_none, back)
+            return self.refused(request, replayed.why_not() or died_since(batches) or if_none, back)
         what = ngettext("Replayed %d dead letter.", "Replayed %d dead letters.", count) % count
         response = self.done(request, subject, what, back)
         if replayed.refusals:
@@ -189,6 +189,13 @@ def as_shown(request: HttpRequest, letters: Any) -> Any:
     if shown_at == "yes":
         return letters
     return letters.filter(finished_at__lte=valid(forms.FloatField(), shown_at))
+
+
+def died_since(batches: list[Any]) -> str:
+    """Why an action has found no letter, if there are some that `as_shown` has left out."""
+    if not any(letters.exists() for letters in batches):
+        return ""
+    return _("Nothing was done: what is dead now died after the page was read. Look at it first.")
 
 
 def valid(field: forms.Field, text: Any) -> Any:

@@ -57,6 +57,22 @@ def test_replaying_all_asks_with_the_count_and_the_filter(ask):
     assert DeadLetter.objects.count() == 2
 
 
+def test_an_action_that_leaves_newer_letters_alone_does_not_deny_them(admin_client, topic):
+    run = Payment(topic=topic).enqueue()
+    drain(skip_waits=True)
+    letter = DeadLetter.objects.get()
+    earlier = {"id": letter.pk, "confirmed": letter.finished_at.timestamp() - 1}
+    for address in (
+        url("workflowrun_replay", run.pk),
+        url("errorgroup_replay", letter.failure.fingerprint),
+        url("deadletter_replay"),
+        url("deadletter_discard"),
+    ):
+        answer = words_of(admin_client.post(address, earlier, follow=True))
+        assert "what is dead now died after the page was read" in answer
+    assert DeadLetter.objects.get().replays == 0
+
+
 def test_letters_of_a_cancelled_run_are_announced_and_refused_with_the_reason(ask, stepper):
     run = Pipeline(account="a", sizes=[14]).enqueue()
     while DeadLetter.objects.count() < 2:
