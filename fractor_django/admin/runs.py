@@ -123,9 +123,13 @@ class RunSection(CancellingSection):
             return self.refused(request, _("This run has no job “%s”.") % job, back)
         try:
             said = consequences.of_rerunning(run, job, stopping=pk in stopping_by_run())
+            end = str(run.finished_at)
             if "confirmed" not in request.POST:
                 title = _("Rerun %(run)s from “%(job)s”?") % {"run": run, "job": job}
-                return self.confirmation(request, title, said, back, verb=_("Rerun"))
+                return self.confirmation(request, title, said, back, verb=_("Rerun"), token=end)
+            if request.POST["confirmed"] not in ("yes", end):
+                why = _("%s has run again since you were asked, so nothing was rerun.") % run
+                return self.refused(request, why, back)
             run.rerun_from(job)
         except ReplayRefused as error:
             return self.refused(request, str(error), back)

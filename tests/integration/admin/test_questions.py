@@ -8,10 +8,12 @@ from fractor_django import Queue, StepFailed, Workflow, job
 from fractor_django.models import DeadLetter, WorkItem
 from fractor_django.testing import drain
 from tests.integration.admin.pages import age, dead_letters, url, words_of
+from tests.sample import trace
 from tests.sample.workers.basic import Echo, Raise
 from tests.sample.workers.tenants import InOrder
 from tests.sample.workflows.basic import Pipeline
 from tests.sample.workflows.dashboard import Payment, Warehouse, Wide
+from tests.sample.workflows.graphs import Branches
 from tests.sample.workflows.undone import Outing, Sale
 
 
@@ -101,6 +103,18 @@ def test_a_job_that_could_not_run_is_not_rerun(ask, topic):
         assert "“ship” cannot run: it needs “charge”, which ended as failed." in text
     run.refresh_from_db()
     assert not run.reopened
+
+
+def test_a_rerun_is_refused_if_the_run_has_gone_on_since_its_question(ask, topic):
+    run = Branches(topic=topic).enqueue()
+    drain()
+    _, confirm = ask(url("workflowrun_rerun", run.pk), job="first")
+    trace.open_gate(topic)
+    age(1)
+    run.replay()
+    drain()
+    assert "has run again since you were asked" in confirm()
+    assert run.wait(0).state == "succeeded"
 
 
 def test_a_rerun_names_what_will_run_and_what_will_not(ask):
