@@ -82,6 +82,7 @@ class ErrorSection(Section):
             (sample and sample.error_class) or group.name,
             **switch,
             group=group,
+            uncounted=sample and not group.count and sample.created_at.timestamp() >= window.start,
             read_at=read_at,
             chart=Chart(window, group.series),
             error_context=context,

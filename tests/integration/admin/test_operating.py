@@ -33,6 +33,7 @@ from tests.sample.workers.operated import Asks, CallsOut, Plea, Verdict
 from tests.sample.workers.tenants import InOrder, OnePerTenant, TakesTurns, Throttled
 from tests.sample.workflows.batched import Keyed
 from tests.sample.workflows.dashboard import Payment
+from tests.sample.workflows.faulty import Mother
 from tests.sample.workflows.undone import Approving, Sale, Seats, Spree
 
 SECRETS = ("tok-of-the-plea", "pw-of-a-step")
@@ -279,6 +280,15 @@ def test_a_run_says_that_it_waits_for_its_twin_or_for_a_place(says, deploy):
     text = says("workflowrun_changelist")
     assert "behind its twin" in text and "Its run waits for a place in the limit" in text
     assert f"runs: {MASK} 1 of 1 places taken 1 " in says("limitkey_changelist")
+
+
+def test_the_errors_of_child_runs_are_not_said_to_number_none(says, topic):
+    Mother(topic=topic).enqueue()
+    drain()
+    groups = dict(Failure.objects.values_list("name", "fingerprint"))
+    assert "In this period1" in says("errorgroup_change", groups["sample.Branches.broken"])
+    page = says("errorgroup_change", groups["sample.Mother.child"])
+    assert "In this period" not in page and "Errors does not count them" in page
 
 
 def test_a_schedule_is_paused_run_resumed_and_deleted(says, does, stepper):
