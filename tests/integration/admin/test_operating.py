@@ -291,6 +291,13 @@ def test_the_errors_of_child_runs_are_not_said_to_number_none(says, topic):
     assert "In this period" not in page and "Errors does not count them" in page
 
 
+def test_an_item_says_how_many_supervisors_it_has_lost(says):
+    item = Echo.enqueue(1)
+    assert "Supervisors lost" not in says("workitem_change", item.pk)
+    WorkItem.objects.update(rescues=2)
+    assert "Supervisors lost2" in says("workitem_change", item.pk)
+
+
 def test_a_schedule_is_paused_run_resumed_and_deleted(says, does, stepper):
     pk = Schedule.objects.set(f"of {SECRETS[0]}", Asks, Cron("@yearly", input=Plea("a"))).pk
     assert f"of {MASK} active sample.Asks @yearly" in says("schedule_changelist")
