@@ -123,6 +123,8 @@ def listed_schedules(schedules: QuerySet[Any]) -> list[Any]:
         row.shown_name, row.shown_error = known.text(row.name), known.text(row.error)
         row.input_preview = known.preview(row.input_start)
         row.item, row.run = by_id[0].get(row.last_item_id), by_id[1].get(row.last_run_id)
+        work = row.item or row.run
+        row.skips = row.overlap == "skip" and work and not work.finished
         row.zone = row.tz or timezone.get_default_timezone_name()
         row.late, row.served = row.next_at < late_before, served
     return rows

@@ -335,6 +335,13 @@ def test_a_schedule_says_why_it_has_not_fired(says, does, stepper):
     assert "patient no supervisor" in says("schedule_changelist")
 
 
+def test_a_schedule_that_skips_its_slots_is_not_called_active(says, stepper):
+    Schedule.objects.set("hasty", Echo, Cron("* * * * *", input=1, overlap="skip")).run_now()
+    assert "hasty skips until its last work ends" in says("schedule_changelist")
+    stepper.drain()
+    assert "hasty active" in says("schedule_changelist")
+
+
 def test_a_schedule_whose_input_is_gone_is_not_called_active(says, deploy, stepper):
     @worker
     def digest(entry: Entry) -> None: ...
