@@ -60,7 +60,7 @@ class LetterSection(Section):
         if asks and (count := chosen.count()):
             said = [_("Each runs again, with all its effects.")]
             if refused := chosen.count(OF_CANCELLED_RUNS):
-                said.append(_("Of these, %d belong to cancelled runs and stay dead.") % refused)
+                said.append(_("In cancelled runs, and so to stay dead: %d.") % refused)
             title = ngettext("Replay %s dead letter?", "Replay %s dead letters?", count)
             return self._ask(request, title % wording.count(count), chosen, said, _("Replay"), now)
         if_none = _("Nothing was replayed: none of the chosen is a dead letter now.")

@@ -85,11 +85,11 @@ class OverviewSection(Section):
             return self._ask_to_clear(request, queue)
         count = clear(queue.name, _shown(request.POST["confirmed"]))
         what = ngettext(
-            "Cleared “%(queue)s”: cancelled %(count)d work item.",
-            "Cleared “%(queue)s”: cancelled %(count)d work items.",
+            "Cleared “%(queue)s”: cancelled %(count)s work item.",
+            "Cleared “%(queue)s”: cancelled %(count)s work items.",
             count,
         )
-        return self._done(request, queue, what % {"queue": queue, "count": count})
+        return self._done(request, queue, what % {"queue": queue, "count": wording.count(count)})
 
     def _ask_to_clear(self, request: HttpRequest, queue: Queue) -> HttpResponse:
         shown, size = dashboard.waiting_now(database(), queue.name)

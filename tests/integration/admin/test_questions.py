@@ -40,7 +40,7 @@ def test_clearing_keeps_to_what_waited_at_the_question(ask, stepper):
     WorkItem.objects.filter(pk=claim.id).update(state="ready", priority=4)
     newer, item = Wide(size=1500).enqueue(priority=0), Echo.enqueue("new", priority=4)
     stepper.execute(stepper.claim(most=1))
-    assert "cancelled 2500 work items" in confirm()
+    assert "cancelled 2,500 work items" in confirm()
     assert Queue().size() == 1502
     for row, state in ((running, "ready"), (item, "ready"), (counted, "cancelled")):
         assert type(row).objects.get(pk=row.pk).state == state
@@ -80,7 +80,7 @@ def test_letters_of_a_cancelled_run_are_announced_and_refused_with_the_reason(as
     while DeadLetter.objects.count() < 2:
         stepper.execute(stepper.claim())
     run.cancel()
-    assert "2 belong to cancelled runs and stay dead" in ask(url("deadletter_replay"), all="")[0]
+    assert "to stay dead: 2." in ask(url("deadletter_replay"), all="")[0]
     answer, _ = ask(url("errorgroup_replay", DeadLetter.objects.first().failure.fingerprint))
     assert f"2 dead letter(s) cannot be replayed. {run} was cancelled." in answer
 
@@ -214,7 +214,7 @@ def test_the_letters_of_a_run_that_is_cancelled_as_it_undoes_are_not_offered(ask
     run.cancel()
     assert run.state == "running"
     question, confirm = ask(url("deadletter_replay"), all="1")
-    assert "1 belong to cancelled runs" in question and "Replayed" not in confirm()
+    assert "to stay dead: 1." in question and "Replayed" not in confirm()
 
 
 def test_an_answer_keeps_the_case_of_a_name(ask, stepper):
