@@ -17,7 +17,7 @@ from fractor_django.store.limits.current import note_keyed
 from fractor_django.store.metrics.rollup import add_metrics
 from fractor_django.store.runs.settle import Settlement
 from fractor_django.store.runs.start import NewRun, start_runs
-from fractor_django.store.runs.stretches import drop_unreached, start_reached
+from fractor_django.store.runs.stretches import drop, start_reached, unreached_among
 from fractor_django.store.states.failures import FailedAttempt, add_failures
 from fractor_django.store.states.insert import Placement
 from fractor_django.store.states.outcomes import (
@@ -121,12 +121,15 @@ def _record_others(
         )
     }
     standing = [c.claim for c in completions if (c.claim.id, c.claim.fencing_token) in current]
-    unreached = drop_unreached(settlement, standing)
+    unreached = unreached_among(settlement, standing)
+    dropped = drop(settlement, unreached, {key[0] for key, row in current.items() if row[1]})
     counted, committed, cancelled, after_commit = [], [], set(), []
     for completion in completions:
         claim, outcome = completion.claim, completion.outcome
-        if (claim.id, claim.fencing_token) not in current or claim.id in unreached:
+        if (claim.id, claim.fencing_token) not in current or claim.id in dropped:
             continue
+        if claim in unreached:
+            completion = Completion(claim, outcome := Released())
         has_committed, cancelling = current.pop((claim.id, claim.fencing_token))
         if has_committed:
             ended = completion.ended or monotonic()

@@ -67,24 +67,37 @@ def commit_for(db: Database, claim: Claim, result_json: str, follower: Claim) ->
         return db.execute(_COMMIT, result_json, *own, follower.queue, claim.id, follower.id) > 0
 
 
-def drop_unreached(locked: LockedRuns, claims: Collection[Claim]) -> set[int]:
-    """Delete the unreached followers among these ended, locked claims. Return their ids."""
+def unreached_among(locked: LockedRuns, claims: Collection[Claim]) -> list[Claim]:
+    """Those of these ended, locked claims that are followers, and were not reached."""
     by_run: dict[int, dict[str, Claim]] = defaultdict(dict)
     for claim in claims:
         if (run := locked.runs.get(claim.run_id or 0)) and _is_first_claim(claim):
             node = run.graph.by_name.get(claim.name.rpartition(".")[2])
             if node and node.needs and run.graph.followers.get(node.needs[0]) is node:
                 by_run[run.id][node.needs[0]] = claim
-    dropped: set[int] = set()
+    unreached = []
     for run_id, by_need in by_run.items():
         run = locked.runs[run_id]
         locked.load(run, by_need)
         unsure = {run.jobs[need].id: need for need in by_need if not run.jobs[need].readable}
         done = locked.db.column(_COMMITTED, list(unsure)) if unsure else []
-        if needs := [need for job_id, need in unsure.items() if job_id not in done]:
-            reset_jobs(locked, run, [run.graph.followers[need].name for need in needs])
-            dropped.update(by_need[need].id for need in needs)
-    return dropped
+        unreached += [by_need[need] for job_id, need in unsure.items() if job_id not in done]
+    return unreached
+
+
+def drop(locked: LockedRuns, unreached: list[Claim], cancelling: Collection[int]) -> set[int]:
+    """Delete the items of unreached followers, and return their ids.
+
+    One that was cancelled on its own is kept, or a new item would run in spite of that.
+    """
+    by_run: dict[int, dict[int, str]] = defaultdict(dict)
+    for claim in unreached:
+        run = locked.runs[claim.run_id or 0]
+        if run.was_cancelled or claim.id not in cancelling:
+            by_run[run.id][claim.id] = claim.name.rpartition(".")[2]
+    for run_id, names in by_run.items():
+        reset_jobs(locked, locked.runs[run_id], names.values())
+    return {item_id for names in by_run.values() for item_id in names}
 
 
 def start_reached(locked: LockedRuns, ended: Collection[int | None]) -> None:

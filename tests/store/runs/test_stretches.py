@@ -142,6 +142,20 @@ def test_a_follower_that_was_cancelled_alone_does_not_start(run, claims, stepper
     assert item_states(run) == ["succeeded", "cancelled"] and run.wait(0).state == "cancelled"
 
 
+def test_the_cancel_of_a_follower_that_was_not_reached_holds(run, claims, stepper):
+    item = run.items.get(pk=claims[3].id)
+    assert item.cancel()
+    stepper.record(ended(claims, 1))
+    stepper.held = []
+    stepper.drain()
+    item.refresh_from_db()
+    assert (item.state, item.duration, run.wait(0).state) == ("cancelled", None, "cancelled")
+    assert [number for number, _, _ in trace.notes(run.arguments.topic)] == [1, 2]
+    assert not audit.bookkeeping_violations()
+    run.rerun_from("leg_3")
+    assert finishes(run, stepper)
+
+
 def test_no_follower_starts_on_a_paused_queue(run, claims, stepper):
     Queue().pause()
     assert not commit(claims, 0)
