@@ -43,6 +43,7 @@ from .reopened_children import is_behind_ancestor, release_descendants
 from .reset import refresh, reset_jobs
 from .stalled import is_stalled
 from .stop import stop_jobs
+from .stretches import spare_committed
 from .undo_children import follow_undos
 
 
@@ -303,6 +304,8 @@ class Settlement(LockedRuns):
 
     def _apply(self, run: RunRow, changes: Changes) -> None:
         """Give the jobs and the run their new states."""
+        if run.id in self.cancelled or run.was_cancelled:
+            spare_committed(self, run, changes)
         started = any(job.started for job in run.jobs.values())
         for node in changes.nodes:
             job, state = run.jobs[node.name], changes.states[node.name]

@@ -16,8 +16,9 @@ from fractor_django.store.states.insert import insert_numbered
 from fractor_django.store.states.outcomes import OWN_ROW, Claim
 from fractor_django.store.states.transitions import claim_where
 from fractor_django.store.states.trees import LockedRuns, RunRow, save_jobs
+from fractor_django.workflow.advance import Changes
 from fractor_django.workflow.graph import Graph, Node
-from fractor_django.workflow.states import Kind, Phase
+from fractor_django.workflow.states import JobState, Kind, Phase
 
 from .reset import reset_jobs
 
@@ -96,7 +97,12 @@ def drop(locked: LockedRuns, unreached: list[Claim], cancelling: Collection[int]
         if run.was_cancelled or claim.id not in cancelling:
             by_run[run.id][claim.id] = claim.name.rpartition(".")[2]
     for run_id, names in by_run.items():
-        reset_jobs(locked, locked.runs[run_id], names.values())
+        run = locked.runs[run_id]
+        states = {name: run.jobs[name].state for name in names.values()}
+        reset_jobs(locked, run, states)
+        # A job that a cancel has ended does not end, and send its signal, again.
+        for name in states if run.was_cancelled else ():
+            run.jobs[name].state = states[name]
     return {item_id for names in by_run.values() for item_id in names}
 
 
@@ -108,6 +114,23 @@ def start_reached(locked: LockedRuns, ended: Collection[int | None]) -> None:
                 after = run.jobs[node.name]
                 if after.phase == Phase.OPEN and after.unfinished and after.id not in ended:
                     after.started = True
+
+
+def spare_committed(locked: LockedRuns, run: RunRow, changes: Changes) -> None:
+    """Keep a cancel from ending the plain jobs whose results have committed, as a record will."""
+    cut = {
+        job.id: node.name
+        for node in changes.nodes
+        if changes.states[node.name] is JobState.CANCELLED
+        and (job := run.jobs[node.name]).unfinished
+        and job.state != JobState.CANCELLED
+        and node.is_plain
+    }
+    for job_id in locked.db.column(_COMMITTED, list(cut)) if cut else ():
+        changes.states[cut[job_id]] = JobState(locked.job(job_id).state)
+        # Its follower was reached, and so is known to have begun before it ends here.
+        if (node := run.graph.followers.get(cut[job_id])) and run.jobs[node.name].id in cut:
+            locked.attempted(run.jobs[node.name].id)
 
 
 def _is_first_claim(claim: Claim) -> bool:

@@ -74,22 +74,28 @@ def test_only_a_plain_job_whose_one_dependant_needs_nothing_else_has_a_follower(
     assert {name: node.name for name, node in followers.items()} == {"a": "b", "b": "fork"}
 
 
-def test_a_whole_stretch_is_recorded_at_once_with_every_signal(
-    run, claims, stepper, django_capture_on_commit_callbacks
-):
+@pytest.fixture
+def told(claims):
+    """The signals of jobs after the claims, each as the job's name and its state."""
     told = []
 
-    def tell(signal, job, **_):
-        told.append((job, signal is signals.job_finished))
+    def tell(job, state="running", **_):
+        told.append((job, state))
 
     signals.job_started.connect(tell)
     signals.job_finished.connect(tell)
+    yield told
+    signals.job_started.disconnect(tell)
+    signals.job_finished.disconnect(tell)
+
+
+def test_a_whole_stretch_is_recorded_at_once_with_every_signal(
+    run, claims, stepper, told, django_capture_on_commit_callbacks
+):
     assert commit(claims, 0, 1, 2, 3)
     with django_capture_on_commit_callbacks(execute=True):
         stepper.record(ended(claims, 5))
-    signals.job_started.disconnect(tell)
-    signals.job_finished.disconnect(tell)
-    assert told == [(f"leg_{n}", end) for n in range(5) for end in (False, True)][1:]
+    assert told == [(f"leg_{n}", end) for n in range(5) for end in ("running", "succeeded")][1:]
     assert item_states(run) == ["succeeded"] * 5 + ["ready"]
     assert finishes(run, stepper)
 
@@ -133,6 +139,25 @@ def test_no_follower_starts_after_a_cancel(run, claims, stepper):
     assert item_states(run) == ["succeeded", "cancelled"]
     run.rerun_from("leg_1")
     assert finishes(run, stepper)
+
+
+def test_a_cancel_ends_each_job_of_a_stretch_once_and_as_it_went(
+    run, claims, stepper, told, django_capture_on_commit_callbacks
+):
+    assert commit(claims, 0, 1)
+    with django_capture_on_commit_callbacks(execute=True):
+        run.cancel()
+        stepper.record(ended(claims, 2))
+    assert [[state for job, state in told if job == f"leg_{n}"] for n in range(5)] == [
+        ["succeeded"],
+        ["running", "succeeded"],
+        ["running", "cancelled"],
+        ["cancelled"],
+        ["cancelled"],
+    ]
+    jobs = list(run.jobs)[:5]
+    assert all(job.started_at <= job.finished_at for job in jobs[:3])
+    assert [(job.state, job.started_at) for job in jobs[3:]] == [("cancelled", None)] * 2
 
 
 def test_a_follower_that_was_cancelled_alone_does_not_start(run, claims, stepper):
