@@ -34,7 +34,7 @@ class Stretch:
         took = now - channel.started
         with channel.off_the_clock():
             try:
-                if commit_for(database(), claim, outcome.result_json, follower):
+                if commit_for(database(), claim, outcome.result_json, took, follower):
                     self._reads.hand_over(claim, outcome.result_json)
                     self.reached = follower.id
             except Exception as error:

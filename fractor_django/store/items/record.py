@@ -113,10 +113,10 @@ def _record_others(
     if not completions:
         return [], [], []
     current = {
-        (item_id, claim): (committed, cancelling)
-        for item_id, claim, committed, cancelling in db.rows(
-            f"""SELECT id, claim, committed, cancelling FROM fractor_item
-                WHERE id {{in_ids}} AND {RUNNING_UNINDEXED} {{lock}}""",
+        (item_id, claim): facts
+        for item_id, claim, *facts in db.rows(
+            f"""SELECT id, claim, committed, cancelling, duration, {{now}} - started_at
+                FROM fractor_item WHERE id {{in_ids}} AND {RUNNING_UNINDEXED} {{lock}}""",
             [completion.claim.id for completion in completions],
         )
     }
@@ -130,8 +130,11 @@ def _record_others(
             continue
         if claim in unreached:
             completion = Completion(claim, outcome := Released())
-        has_committed, cancelling = current.pop((claim.id, claim.fencing_token))
+        has_committed, cancelling, took, age = current.pop((claim.id, claim.fencing_token))
         if has_committed:
+            # A rescue knows no times, but a stretch has stored them with its result.
+            if not completion.ended and took is not None and claim.fencing_token == 1:
+                completion = Completion(claim, outcome, took, monotonic() - age + took)
             ended = completion.ended or monotonic()
             committed.append(completion._replace(outcome=Succeeded(""), ended=ended))
             if not (isinstance(outcome, Failed) and outcome.decision == AFTER_COMMIT):

@@ -27,7 +27,8 @@ Chooser = Callable[[Claim, Graph], list[Node]]
 
 # A row that another transaction holds ends the stretch, as the slot must not wait for it.
 _COMMIT = f"""
-    UPDATE fractor_item SET committed = true, result_json = ?
+    UPDATE fractor_item
+    SET committed = true, result_json = ?, duration = ?, started_at = {{now}} - ?
     WHERE {OWN_ROW} AND NOT EXISTS (SELECT 1 FROM fractor_queue WHERE name = ? AND paused)
       AND 2 = (SELECT count(*) FROM (
           SELECT 1 FROM fractor_item WHERE id IN (?, ?) AND claim = 1 AND cancelling = 0
@@ -61,11 +62,11 @@ def claim_followers(db: Database, supervisor_id: int, head: Claim, choose: Choos
     return sorted(claims, key=lambda each: each.id)
 
 
-def commit_for(db: Database, claim: Claim, result_json: str, follower: Claim) -> bool:
+def commit_for(db: Database, claim: Claim, result_json: str, took: float, follower: Claim) -> bool:
     """Commit a result from its slot. False, with nothing stored, unless `follower` may start."""
-    own = claim.id, claim.fencing_token
+    own = result_json, took, took, claim.id, claim.fencing_token
     with db.turn_at_long_writes():
-        return db.execute(_COMMIT, result_json, *own, follower.queue, claim.id, follower.id) > 0
+        return db.execute(_COMMIT, *own, follower.queue, claim.id, follower.id) > 0
 
 
 def unreached_among(locked: LockedRuns, claims: Collection[Claim]) -> list[Claim]:

@@ -35,7 +35,7 @@ def claims(run, stepper):
 
 
 def commit(claims, *numbers):
-    return all(commit_for(database(), claims[n], f'"{n}"', claims[n + 1]) for n in numbers)
+    return all(commit_for(database(), claims[n], f'"{n}"', 5.0, claims[n + 1]) for n in numbers)
 
 
 def ended(claims, succeeded):
@@ -127,6 +127,8 @@ def test_a_rescue_keeps_what_had_committed_and_deletes_what_was_not_reached(run,
     stepper.registration.beat()
     rescue(stepper.registration)
     assert item_states(run) == ["succeeded", "succeeded", "ready"]
+    for item in run.items.filter(state="succeeded"):
+        assert item.duration == pytest.approx(5.0) and item.started_at < run.created_at
     assert not commit(claims, 2)
     assert finishes(run, stepper) and run.output["leg_1"] == "1"
 
