@@ -10,6 +10,8 @@ from .mailbox import Delivery, Mailbox, Order
 from .recorder import Recorder
 
 MOST_CLAIMED = 4000
+# While one supervisor works off a claim, a peer's later turns overtake it, so these are smaller.
+MOST_IN_TURNS = 1000
 # With this many completions that cannot be recorded nothing is claimed, as all would run again.
 MOST_DEFERRED = 2000
 
@@ -38,7 +40,8 @@ class Claimer:
             order = self._mailbox.orders[index]
             queues = ready_queues(db, self._claimant.id) if queues is None else queues
             served = [queue for queue in queues if order.queues is None or queue in order.queues]
-            most = min(order.wanted - order.delivered, MOST_CLAIMED, self.most)
+            at_once = MOST_IN_TURNS if self._claimant.turns.active else MOST_CLAIMED
+            most = min(order.wanted - order.delivered, at_once, self.most)
             set_aside, first = 0, len(deliveries)
             while served and most > 0:
                 heads, served = served[:MOST_QUEUES], served[MOST_QUEUES:]
