@@ -149,8 +149,9 @@ def claim(
         claimed.claims, claimed.batches = gather(db, claimant.id, claimed.claims)
         claimed.set_aside += taken - len(claimed.claims)
         _admit_twins_in_batches(db, claimed)
-    spare = _too_far_ahead(claimed.claims, per_slot, ceil(most / sized_for))
-    _unclaim(db, claimed, dict.fromkeys([each.id for each in spare]))
+    if spare := _too_far_ahead(claimed.claims, per_slot, ceil(most / sized_for)):
+        _unclaim(db, claimed, dict.fromkeys([each.id for each in spare]))
+        claimant.turns.keep_only(claimed.claims)
     if any([each.job_id for each in claimed.claims]):
         # Limited work has started only once it is admitted, and until then its run can expire.
         gated = {

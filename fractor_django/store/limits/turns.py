@@ -71,18 +71,26 @@ class Turns:
     #: About how many items each key has, or zero until the keys have been many.
     _depth: float = 0
     _keying_since: float = inf
+    _before: dict[tuple[str, int], str] = field(default_factory=dict)
 
     def claim(
         self, db: Database, take: Take, queues: Collection[str], most: int, scope: tuple[str, Any]
     ) -> list[Claim]:
         """Claim up to `most` items, unless no fair key has any. `scope` narrows them."""
         claims: list[Claim] = []
-        self.skipped = set()
+        self.skipped, self._before = set(), {}
         levels, self.active = read_levels(db, queues)
         for level in levels if self.active else ():
             if len(claims) < most:
                 claims += self._from_level(db, _Taker(take, level, *scope), most - len(claims))
         return claims
+
+    def keep_only(self, claims: list[Claim]) -> None:
+        """Go back in each round to where these claims end, as the rest have not had their turns."""
+        self.last |= self._before
+        for claim in claims if self.active else ():
+            if claim.fair_key != UNKEYED:
+                self.last[claim.queue, claim.priority] = claim.fair_key or UNKEYED
 
     def _from_level(self, db: Database, taker: "_Taker", most: int) -> list[Claim]:
         level, now, claims = taker.level, monotonic(), list[Claim]()
@@ -91,7 +99,8 @@ class Turns:
             claims = taker.heads([UNKEYED], most)[UNKEYED]
         self._keying_since = min(self._keying_since, now) if claims else inf
         place = level.queue, level.priority
-        round_ = self._round(db, taker, self.last.get(place, UNKEYED), lambda: most - len(claims))
+        last = self._before[place] = self.last.get(place, UNKEYED)
+        round_ = self._round(db, taker, last, lambda: most - len(claims))
         # The keys that gave all that was asked of them, and may have more.
         unspent: list[str | None] = []
         while len(claims) < most:

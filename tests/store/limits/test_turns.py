@@ -7,7 +7,9 @@ from fractor_django import PayloadError, Priority, Queue, Worker, Workflow, job,
 from fractor_django.engine.supervisor.claimer import set_foreign_work_aside
 from fractor_django.models import DeadLetter, WorkItem
 from fractor_django.registry import registry
+from fractor_django.store.backends.connect import transact
 from fractor_django.store.items import timers
+from fractor_django.store.items.claim import claim
 from fractor_django.testing import drain
 from tests.sample.workers.tenants import ForTenant, SharesAGateway, TakesTurns
 from tests.stepping import Stepper
@@ -37,6 +39,15 @@ def test_many_keys_each_get_one_turn_a_round(stepper):
         pass
     rounds = [(key, turn) for turn in range(3) for key in keys if turn <= int(key) % 3]
     assert inputs(stepper.held) == rounds
+
+
+def test_a_key_keeps_its_turn_when_a_claim_gives_slow_work_back(stepper):
+    backlog(TakesTurns, a=9, b=9, c=9, d=9)
+    claimant, taken = stepper.registration.claimant, []
+    for _ in range(4):
+        # The order allows for quick work, and a slot has room for little of this.
+        taken += transact(lambda db: claim(db, claimant, ["default"], 8, 1, lambda _: 1, 8)).claims
+    assert tenants(taken) == "abcd"
 
 
 def test_priority_comes_before_turns_also_over_queues(one_by_one):
