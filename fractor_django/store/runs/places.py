@@ -12,8 +12,8 @@ from fractor_django.store.backends.database import Database
 from fractor_django.store.states.discard import with_descendants
 from fractor_django.store.states.holding import Arrival, add_arrivals
 from fractor_django.store.states.trees import LockedRuns, RunRow
-from fractor_django.workflow.states import RUN_ENDS, RunState
-from fractor_django.workflow.unwind import CHILDREN, PART
+from fractor_django.workflow.states import RUN_ENDS, Phase, RunState
+from fractor_django.workflow.unwind import CHILDREN, PART, unwind
 
 #: The `held_by` of a run that has yet to ask for its places, or has given them up.
 NO_PLACE = ""
@@ -75,7 +75,9 @@ def undos_must_wait(db: Database, run: RunRow) -> bool:
     if run.held_by is None:
         return False
     if parts := [job for name, job in run.jobs.items() if PART in name]:
-        owed = any(part.unfinished for part in parts)
+        # After a discard, a part whose turn has come has no work items yet.
+        due = [run.jobs[name] for name in unwind(run.graph, run.jobs).due]
+        owed = any(part.unfinished for part in parts) or any(p.phase != Phase.OPEN for p in due)
     else:
         is_over = run.state in (RunState.FAILED, RunState.CANCELLED)
         owed = not is_over and any(run.jobs[name].succeeded for name in run.undos)

@@ -181,6 +181,45 @@ def test_a_debounced_run_takes_the_keys_of_its_last_arguments(stepper, flow):
     assert flow.seen == ["b1"] * 3 + ["b2"] * 3 and not Place.objects.exists()
 
 
+def test_the_undos_behind_a_discarded_one_wait_for_their_runs_place(stepper, own_registry):
+    seen = []
+
+    class Order(Workflow):
+        in_stock: bool
+
+        class Meta:
+            limit = Limit("orders", concurrency=1)
+
+        @job
+        def reserve(self, ctx) -> None: ...
+
+        @reserve.undo
+        def release(self, ctx, result: None) -> None:
+            seen.append("release")
+
+        @job(needs=reserve)
+        def charge(self, ctx) -> None: ...
+
+        @charge.undo
+        def refund(self, ctx, result: None) -> None:
+            raise ValueError("refund")
+
+        @job(needs=charge)
+        def ship(self, ctx) -> None:
+            if not self.in_stock:
+                raise ValueError("no stock")
+
+    own_registry.register(Order, "test")
+    Order(in_stock=False).enqueue()
+    stepper.drain()
+    Order(in_stock=True).enqueue()
+    running = stepper.claim()
+    DeadLetter.objects.get(kind="undo").discard()
+    assert running and not stepper.claim()
+    stepper.drain()
+    assert (seen, states()) == (["release"], ["failed", "succeeded"])
+
+
 def test_undos_run_only_while_their_run_has_its_place(stepper, own_registry):
     seen, broken = [], {"refund"}
 
