@@ -8,7 +8,7 @@ from operator import iadd
 from typing import Any, TypeVar
 
 from django.db import Error as DatabaseError
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from fractor_django import DefinitionError, PayloadError, ReplayRefused, Workflow
 from fractor_django.core.loggers import logger
@@ -62,9 +62,14 @@ def replay_with(letter: DeadLetter, input: Any) -> int:
 def correct(letter: DeadLetter, input: Any) -> Replayed:
     spec, read = correctable_spec(letter), in_own_schema(letter)
     text = read(spec.input_codec.encode, spec.as_stored(input), spec.input_label)
-    # The store resumes a child run only if the input is exactly the stored text.
-    waiting = DeadLetter.objects.filter(pk=letter.pk, child_run__isnull=False)
-    stored = waiting.values_list("input_json", flat=True).first()
+    # The store knows an unchanged input only by its exact text. It then resumes a child run, and
+    # refuses a debounced call that a later one has replaced.
+    matters = Q(child_run__isnull=False) | Q(debounced=True)
+    stored = (
+        DeadLetter.objects.filter(matters, pk=letter.pk)
+        .values_list("input_json", flat=True)
+        .first()
+    )
     if stored and read(_is_same_input, spec, stored, text):
         text = stored
     if spec.fair_by and (current := DeadLetter.objects.filter(pk=letter.pk).first()):

@@ -61,7 +61,8 @@ def replay(db: Database, item_ids: list[int], input_json: str | None = None) -> 
     with Settlement(db, runs_of(db, item_ids)) as settlement:
         replayed, chosen = Replayed(), dict[int, ItemRow]()
         for letter in lock_letters(db, "id", item_ids):
-            if letter.child_run_id and input_json and input_json == db.value(_INPUT, letter.id):
+            matters = letter.child_run_id or letter.unique_key
+            if matters and input_json and input_json == db.value(_INPUT, letter.id):
                 input_json = None
             try:
                 letters = letters_to_replay(settlement, letter, corrected=input_json is not None)

@@ -63,9 +63,8 @@ def test_an_earlier_input_is_not_replayed_after_a_later_one(call, topic):
         with pytest.raises(ReplayRefused, match=f"#{later.pk} has a later input"):
             letter.replay()
         drain(skip_waits=True)
-    if letter.run:
-        with pytest.raises(ReplayRefused, match="later input"):
-            letter.run.rerun_from("begin")
+    with pytest.raises(ReplayRefused, match="later input"):
+        letter.run.rerun_from("begin") if letter.run else letter.replay(input=letter.input)
     assert ran(topic) == [2]
 
 
