@@ -75,7 +75,8 @@ class LetterSection(Section):
         elif count := chosen.count():
             title = ngettext("Discard %s dead letter?", "Discard %s dead letters?", count)
             said = [
-                _("A discarded letter cannot be replayed, and those of its child run go with it."),
+                _("A discarded letter cannot be replayed."),
+                *_of_child_runs(chosen),
                 _("A run that it failed stays failed, unless that run's parent is replayed."),
                 *_released_by_discard(chosen),
             ]
@@ -104,6 +105,13 @@ class LetterSection(Section):
     ) -> HttpResponse:
         said = [f"{of.subject[1]}.", *said, _("What dies from now on is left alone.")]
         return self.confirmation(request, title, said, verb=verb, token=repr(now))
+
+
+def _of_child_runs(chosen: _Chosen) -> Iterator[str]:
+    if chosen.count(Q(child_run__isnull=False) & ~Q(kind__in=UNDO_KINDS)):
+        yield _("The letters of a failed child run go with its parent's, but its dead undos stay.")
+    if chosen.count(Q(child_run__isnull=False, kind__in=UNDO_KINDS)):
+        yield _("A child run's dead undos go with the letter that stands for them.")
 
 
 def _released_by_discard(chosen: _Chosen) -> Iterator[str]:

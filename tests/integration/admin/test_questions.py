@@ -95,6 +95,20 @@ def test_discarding_says_what_goes_on_behind_an_undo_and_an_ordered_key(ask, top
         assert ("behind their ordered keys" in question) == (letter is ordered)
 
 
+def test_discarding_says_which_letters_of_a_child_run_go_too(ask, topic):
+    run = Outing(topic=topic, broken=("ship", "refund")).enqueue()
+    drain()
+    of_child = DeadLetter.objects.exclude(run=run).values_list("kind", flat=True)
+    for kind, said, left in [
+        ("work", "its dead undos stay", ["undo"]),
+        ("undo_child", "dead undos go with the letter", []),
+    ]:
+        letter = DeadLetter.objects.get(run=run, kind=kind)
+        question, confirm = ask(url("deadletter_discard"), id=letter.pk)
+        assert said in question and "Discarded 1" in confirm()
+        assert list(of_child.all()) == left
+
+
 def test_a_job_that_could_not_run_is_not_rerun(ask, topic):
     run = Payment(topic=topic).enqueue()
     drain(skip_waits=True)
