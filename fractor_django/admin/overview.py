@@ -104,6 +104,7 @@ class OverviewSection(Section):
             _("This cancels the work that waits on it now, for good, and the runs that need it."),
             _("Those runs take back what has an undo. An undo that waits becomes a dead letter."),
             _("What is running is not stopped, and what is enqueued from now on stays."),
+            _("A debounced run that waits behind its twin has no work yet, and stays too."),
             _("Each element of a map counts as a work item here, also in a batch."),
         ]
         token = msgspec.json.encode(shown).decode()
