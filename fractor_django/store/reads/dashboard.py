@@ -116,6 +116,8 @@ def worked(db: Database, job_ids: list[int], now: float, live: Container[int]) -
         child_ended, child_began = child
         if kind == Kind.UNDO_CHILD:
             ended, took = ended or now, began and (ended or now) - began
+            # The child's own time leaves out how long a dead undo had ended it.
+            took = min(took, (child_ended or now) - child_began) if took and child_began else took
         elif child_began:
             ended, took = child_ended or now, (child_ended or now) - child_began
         elif state == "running":

@@ -270,6 +270,16 @@ def test_undoing_a_child_run_does_not_count_that_runs_own_time(admin_client, top
     assert undo.job.name == "purchase:children" and 0 <= undo.seconds < 300
 
 
+def test_undoing_a_child_run_does_not_count_the_time_that_its_undo_lay_dead(admin_client, topic):
+    run = Outing(topic=topic, broken=("ship", "refund")).enqueue()
+    drain()
+    age(600)
+    DeadLetter.objects.get(kind="undo_child").discard()
+    drain()
+    [undo] = admin_client.get(url("workflowrun_change", run.pk)).context["undos"]
+    assert 0 <= undo.seconds < 300
+
+
 def test_work_under_a_former_name_is_counted_and_found(admin_client, deploy):
     def release(bill, send):
         def undo(self, ctx, result): ...
