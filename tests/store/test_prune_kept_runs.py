@@ -112,7 +112,7 @@ def test_the_dashboard_says_what_was_pruned_and_why_it_refuses(pruned, admin_cli
     assert text_of(admin_client.get(url("workflowrun_change", run.pk))).count("pruned</small>") == 2
     for action, data in [
         (url("workflowrun_replay", run.pk), {}),
-        (url("workflowrun_rerun", run.pk), {"job": "total", "confirmed": 1}),
+        (url("workflowrun_rerun", run.pk), {"job": "total", "confirmed": "yes"}),
         (url("deadletter_replay"), {"id": letter.pk}),
         (url("deadletter_correct", letter.pk), {"input": '"2"', "revision": 0}),
         (url("errorgroup_replay", letter.failure.fingerprint), {}),
