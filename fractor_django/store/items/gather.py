@@ -65,7 +65,9 @@ def gather(
         groups[_Kin(*kin)].append(joining[item_id])
         if has_waited:
             waited.add(item_id)
-    leads, batches = [each for each in claims if each.id not in joining], {}
+    # The claims keep their order, as it has the turns of their fair keys.
+    places = {each.id: place for place, each in enumerate(claims)}
+    leads, batches = {places[each.id]: each for each in claims if each.id not in joining}, {}
     for kin, group in groups.items():
         batch = batch_of(group[0])
         assert batch
@@ -79,11 +81,11 @@ def gather(
                 filler = _Filler(db, supervisor_id, kin, size)
                 members = filler.fill(members, 0 if again else batch.seconds)
             if members:
-                leads.append(members[0])
+                leads[places[group[start].id]] = members[0]
                 # A batch counts once against a limit, through its first claim.
                 others = [each._replace(limits_json=None) for each in members[1:]]
                 batches[members[0].id] = [members[0], *others]
-    return sorted(leads), batches
+    return [leads[place] for place in sorted(leads)], batches
 
 
 def batch_of(claim: Claim) -> Batch | None:

@@ -50,6 +50,16 @@ def test_a_key_keeps_its_turn_when_a_claim_gives_slow_work_back(stepper):
     assert tenants(taken) == "abcd"
 
 
+def test_a_batch_among_the_claims_leaves_them_in_turn(stepper, own_registry):
+    class Together(TakesTurns):
+        batch = 2
+
+    own_registry.register(Together, "test")
+    backlog(TakesTurns, a=3, c=1)
+    backlog(Together, b=4)
+    assert tenants(stepper.claim()) == "abc" + "a" + "ab"
+
+
 def test_priority_comes_before_turns_also_over_queues(one_by_one):
     backlog(TakesTurns, a=2, b=1)
     TakesTurns.enqueue(("l", 0), priority=Priority.LOW)
