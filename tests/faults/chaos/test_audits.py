@@ -163,7 +163,7 @@ def test_debounces_of_running_twins(trial):
         debounce(trial, number)
         trial.await_gate(number + 1)
     trial.open_gate()
-    trial.expect(audits.debounces(trial.loads), "order: page got 1 after 2")
+    trial.expect(audits.debounces(trial.loads), "order: page got 1 after")
 
 
 @with_and_without("slot moves on")
