@@ -122,15 +122,16 @@ def _record_others(
     }
     standing = [c.claim for c in completions if (c.claim.id, c.claim.fencing_token) in current]
     unreached = unreached_among(settlement, standing)
-    dropped = drop(settlement, unreached, {key[0] for key, row in current.items() if row[1]})
-    counted, committed, cancelled, after_commit = [], [], set(), []
+    cancelled = {item_id for (item_id, _), (_, cancelling, *_) in current.items() if cancelling}
+    dropped, unreached_ids = drop(settlement, unreached, cancelled), {c.id for c in unreached}
+    counted, committed, after_commit = [], [], []
     for completion in completions:
         claim, outcome = completion.claim, completion.outcome
         if (claim.id, claim.fencing_token) not in current or claim.id in dropped:
             continue
-        if claim in unreached:
+        if claim.id in unreached_ids:
             completion = Completion(claim, outcome := Released())
-        has_committed, cancelling, took, age = current.pop((claim.id, claim.fencing_token))
+        has_committed, _, took, age = current.pop((claim.id, claim.fencing_token))
         if has_committed:
             # A rescue knows no times, but a stretch has stored them with its result.
             if not completion.ended and took is not None and claim.fencing_token == 1:
@@ -143,8 +144,6 @@ def _record_others(
                 after_commit.append(_failed_attempt(completion, outcome, AFTER_COMMIT))
             continue
         counted.append(completion)
-        if cancelling:
-            cancelled.add(claim.id)
         if not isinstance(outcome, Released):
             settlement.attempted(claim.job_id, started=not isinstance(outcome, Keyed))
     children = _start_children(settlement, [e for e in counted if e.claim.id not in cancelled])
